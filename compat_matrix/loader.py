@@ -46,6 +46,7 @@ TABLES: dict[str, type[Any]] = {
     "swift_megatron_rules": rows.SwiftMegatronRule,
     "llamafactory_rules": rows.LlamaFactoryRule,
     "megatron_rules": rows.MegatronRule,
+    "coded_rules": rows.CodedRule,
     "known_models": rows.KnownModel,
 }
 _NAMES = {kind: name for name, kind in TABLES.items()}

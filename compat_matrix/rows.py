@@ -308,6 +308,15 @@ class ToolFlag(NamedTuple):
     successor: Optional[str] = None
 
 
+class CodedRule(NamedTuple):
+    id: str
+    probe: str
+    package: str
+    level: str
+    source: str
+    date: Optional[datetime.date]
+
+
 class TrainerRule(NamedTuple):
     """Settings that a trainer refuses together. Each trainer has its own table, so that a launch loads only its own."""
 

@@ -209,6 +209,7 @@ _TABLES: dict[type[Any], _Table] = {
         ("package", "of", "flag"), {"package": _package, "flag": _setting, "since": _version, "until": _version}
     ),
     **dict.fromkeys(rows.TrainerRule.__subclasses__(), _Table(("id",), _RULE_CHECKS)),
+    rows.CodedRule: _Table(("id",), {"id": _RULE_CHECKS["id"], "package": _package}),
     rows.ModelTypes: _Table(("transformers",), {"transformers": _version}),
     rows.Xid: _Table(("xid",), {}),
     rows.TorchNpu: _Table(

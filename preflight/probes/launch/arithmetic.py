@@ -129,7 +129,8 @@ def _verdict(s: Situation, equation: _Equation, *, about_batch: bool) -> Verdict
         division.otherwise,
     )
     place = next((term.factor.place for term in _adjustable(equation) if term.factor.place), s.job.place)
-    return problem(division.fatal, sentences(found, _outcome(equation)), hint, place)._replace(rule=division.rule)
+    verdict = problem(division.fatal, sentences(found, _outcome(equation)), hint, place)
+    return rules.at_its_level(s, verdict._replace(rule=division.rule))
 
 
 def _ranks_do_not_fit(s: Situation, equation: _Equation) -> str:

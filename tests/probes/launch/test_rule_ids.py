@@ -1,5 +1,6 @@
 """Each rule of a launcher or trainer has an id, is judged from the snapshot alone, and can be waived alone."""
 
+import pkgutil
 import re
 from collections import Counter
 
@@ -7,13 +8,13 @@ import pytest
 
 import preflight
 from compat_matrix import Matrix, schema
-from compat_matrix.rows import TrainerRule
+from compat_matrix.rows import CodedRule, TrainerRule
 from preflight import snapshots
 from preflight.facts.tool_settings import JobSettings, Setting, ToolSettings
 from preflight.facts.trainer_settings import matches, split_term
 from preflight.launch.withholding import for_snapshot
 from preflight.messages.masking import Masker
-from preflight.probes.launch import circumstances
+from preflight.probes.launch import circumstances, rules
 from preflight.probes.launch.rules import tables, waivable_names
 from tests.launch.bench import PROBES, problems_in
 
@@ -30,9 +31,29 @@ def standing(bench, line, *ignore):
 
 
 def test_ids_are_plain_and_differ():
-    rules = [name.split(".", 2)[2] for name in waivable_names(Matrix())]
-    assert [rule for rule, count in Counter(rules).items() if count > 1] == []
-    assert [rule for rule in rules if not re.fullmatch(r"[a-z0-9-]+", rule)] == []
+    ids = [name.split(".", 2)[2] for name in waivable_names(Matrix())]
+    assert [rule for rule, count in Counter(ids).items() if count > 1] == []
+    assert [rule for rule in ids if not re.fullmatch(r"[a-z0-9-]+", rule)] == []
+
+
+def test_each_function_has_its_row():
+    modules = rules._imported(module.name for module in pkgutil.iter_modules(rules.__path__))
+    functions = [each for module in modules for each in (*rules._RULES[module], *rules._DIVISION_RULES[module])]
+    assert sorted((row.id, row.probe) for row in Matrix().rows(CodedRule)) == sorted(
+        (each.id, each.probe) for each in functions if each.id
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "rule"),
+    [(TOO_WIDE, "megatron-ranks"), ("accelerate launch --multi_gpu --cpu a.py", "accelerate-several-modes")],
+)
+def test_a_function_whose_row_is_advised_only_warns(bench, line, rule):
+    snapshot = bench.snapshot(bench.command(line))
+    (row,) = (row._asdict() for row in Matrix().rows(CodedRule) if row.id == rule)
+    for level, status in (("advised", "warn"), ("enforced", "fail")):
+        found = problems_in(snapshot, matrix=Matrix({"coded_rules": [{**row, "level": level}]}))
+        assert [each.status for each in found if each.rule == rule] == [status]
 
 
 def test_one_rule_is_waived_alone_and_the_probe_waives_all(bench):

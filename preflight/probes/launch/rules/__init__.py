@@ -1,7 +1,8 @@
 """What launchers and trainers refuse. Each rule has an id, by which it can be waived alone.
 
 Settings that simply clash are rows of the tables in compat_matrix/. A rule that needs more is a function with `@rule`
-or `@division_rule`, in the module of its tool. A module is imported only for a launch that goes through that tool.
+or `@division_rule`, in the module of its tool, and has its level, source and date in compat_matrix/coded_rules.toml.
+A module is imported only for a launch that goes through that tool.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from compat_matrix import Matrix
-from compat_matrix.rows import TrainerRule
+from compat_matrix.rows import ADVISED, CodedRule, TrainerRule
 from preflight.facts.launch_details import Component
+from preflight.findings import Status
 from preflight.probes.engine.situation import Situation
 from preflight.probes.probe import Verdict, Verdicts
 
@@ -99,7 +101,7 @@ def division_rule(id: str, probe: str = PARALLEL_SIZES) -> Callable[[Divide], Di
 
 def verdicts(s: Situation, probe: str) -> list[Verdict]:
     """The problems that the launch's rules find, of those that this probe reports."""
-    return [
+    found = (
         verdict._replace(
             rule=verdict.rule or each.id,
             place=verdict.place or s.job.place,
@@ -109,7 +111,16 @@ def verdicts(s: Situation, probe: str) -> list[Verdict]:
         for each in _RULES[module]
         if each.probe == probe
         for verdict in each.judge(_launch(s))
-    ]
+    )
+    return [at_its_level(s, verdict) for verdict in found]
+
+
+def at_its_level(s: Situation, verdict: Verdict) -> Verdict:
+    """A rule whose row is only advised never fails."""
+    is_advised = verdict.status is Status.FAIL and any(
+        row.id == verdict.rule and row.level == ADVISED for row in s.matrix.rows(CodedRule)
+    )
+    return verdict._replace(status=Status.WARN) if is_advised else verdict
 
 
 def divisions(s: Situation, probe: str) -> list[Division]:
@@ -118,10 +129,8 @@ def divisions(s: Situation, probe: str) -> list[Division]:
 
 
 def waivable_names(matrix: Matrix) -> list[str]:
-    """Every rule as `probe.rule`. This imports all the modules and loads all the tables."""
-    modules = _imported([_BAD_FILES, *(name for names in _MODULES.values() for name in names)])
-    names = [f"{each.probe}.{each.id}" for module in modules for each in _RULES[module] if each.id]
-    names += (f"{each.probe}.{each.id}" for module in modules for each in _DIVISION_RULES[module])
+    """Every rule as `probe.rule`."""
+    names = [f"{row.probe}.{row.id}" for row in matrix.rows(CodedRule)]
     names += (f"{REFUSED}.{row.id}" for table in TrainerRule.__subclasses__() for row in matrix.rows(table))
     return names
 
