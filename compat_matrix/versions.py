@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 _ASCEND = re.compile(
     r"(\d{1,4})\.(\d{1,4})(?:\.(rc|t)?(\d{1,4})(?:\.(\d{1,4}))?)?(?:([.-])(alpha|beta)\.?(\d{1,4}))?(?:\..*)?",
@@ -67,9 +69,38 @@ def pep440(version: str | None) -> Version | None:
         return None
 
 
+class Answers:
+    """What `packaging` said of ranges and markers. Importing those parts of it can take a tenth of a repeat check."""
+
+    def __init__(self) -> None:
+        #: Those of an earlier check, and those that this process has needed.
+        self.earlier: Mapping[str, bool] = {}
+        self.needed: dict[str, bool] = {}
+
+    def to(self, question: object, ask: Callable[[], bool]) -> bool:
+        key = repr(question)
+        self.needed[key] = self.earlier[key] if key in self.earlier else ask()
+        return self.needed[key]
+
+
+ANSWERS = Answers()
+
+
 @cache
-def _range(wanted: str) -> SpecifierSet:
-    return SpecifierSet(wanted)
+def _range(wanted: str) -> SpecifierSet | None:
+    from packaging.specifiers import SpecifierSet
+
+    try:
+        return SpecifierSet(wanted)
+    except ValueError:
+        return None
+
+
+def _contains(wanted: str, version: Version) -> bool:
+    found = _range(wanted)
+    if found is None:
+        raise ValueError(f"{wanted!r} is not a range.")
+    return found.contains(version, prereleases=True)
 
 
 @cache
@@ -78,9 +109,8 @@ def satisfies(version: str | None, wanted: str, *, strictly: bool = False) -> bo
     parsed = pep440(version)
     if parsed is None:
         return None
-    if parsed.is_prerelease and not strictly:
-        parsed = Version(parsed.base_version)
-    return _range(wanted).contains(parsed, prereleases=True)
+    compared = Version(parsed.base_version) if parsed.is_prerelease and not strictly else parsed
+    return ANSWERS.to((version, wanted, strictly), lambda: _contains(wanted, compared))
 
 
 def is_final(version: str | None) -> bool:
@@ -117,21 +147,20 @@ class Declared(NamedTuple):
 
 @cache
 def is_range(wanted: str) -> bool:
-    try:
-        _range(wanted)
-    except ValueError:
-        return False
-    return True
+    return ANSWERS.to(wanted, lambda: _range(wanted) is not None)
 
 
 @cache
 def _holds(marker: str, values: tuple[tuple[str, str], ...]) -> bool:
-    from packaging.markers import Marker  # Slow to import, and needed only for what seems unmet.
+    def evaluate() -> bool:
+        from packaging.markers import Marker
 
-    try:
-        return Marker(marker).evaluate(dict(values))
-    except ValueError:
-        return False
+        try:
+            return Marker(marker).evaluate(dict(values))
+        except ValueError:
+            return False
+
+    return ANSWERS.to((marker, values), evaluate)
 
 
 @cache

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from compat_matrix.versions import ANSWERS
 from preflight.collect import cache, reading
-from preflight.collect.gather import Invocation, gather
-from preflight.collect.tasks import Task
 from preflight.errors import UsageError
 from preflight.facts.job import Job
 from preflight.facts.place import Place
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
 
 
 _UNCHECKED = "host.unchecked"
-_IMPORT_SECONDS = 30
 
 
 class Observed(NamedTuple):
@@ -70,8 +68,9 @@ def check(
     Facts hold no prose, so they are collected once and judged once for each language.
     """
     try:
-        observed = observe(argv, settings, env, cwd, progress, starts_here=start is not None)
-        reports = in_each(languages, lambda: report_on(observed, settings))
+        with _remembering_versions(cache_folder(settings, env), _kind_of_check(argv, settings, cwd)):
+            observed = observe(argv, settings, env, cwd, progress, starts_here=start is not None)
+            reports = in_each(languages, lambda: report_on(observed, settings))
         if (start or reports[languages[0]].status is Status.FAIL) and not (settings.image or settings.snapshot):
             return _with_history(reports, observed, cache_folder(settings, env), start, cwd)
         return reports
@@ -81,6 +80,20 @@ def check(
         masker = Masker()
         masker.learn(env, argv)
         return in_each(languages, partial(_after_a_bug, error, masker, settings))
+
+
+def _kind_of_check(argv: Sequence[str], settings: Settings, cwd: str) -> object:
+    """Checks of one kind mostly need the same things. Later words, such as a learning rate, do not count."""
+    return cwd, argv[:2], settings.quick, settings.rehearse
+
+
+@contextlib.contextmanager
+def _remembering_versions(folder: str, kind_of_check: object) -> Iterator[None]:
+    store, key = cache.Cache(folder), ("versions", kind_of_check)
+    ANSWERS.earlier = store.recall(key, Mapping[str, bool]) or {}
+    yield
+    if ANSWERS.needed != ANSWERS.earlier:
+        store.remember(key, dict(ANSWERS.needed), [], 0)
 
 
 def _after_a_bug(error: Exception, masker: Masker, settings: Settings) -> Report:
@@ -170,28 +183,28 @@ def observe(
         if not argv:
             return Observed(stored, masker, hosts)
     away = Away.QUEUED if stored else Away.ON_TARGET if argv and settings.image_is_implied else None
-    folder = cache_folder(settings, env)
-    invocation = Invocation(
-        argv,
-        env,
-        cwd,
-        folder,
-        _python(settings, env),
-        settings.quick,
-        settings.timeout,
-        settings.image,
-        away,
-        settings.policy.matrix,
-    )
-    # Most of collecting is waiting for child processes, which leaves time to import what judges their answers.
-    importing = Task("probes", _import_probes, None, _IMPORT_SECONDS, gaps={})
-    snapshot, job_env, command, checked = gather(invocation, masker, progress)
-    importing.result()
-    if settings.rehearse:
-        from preflight.rehearsal.rehearse import Request, rehearse
+    remembered = cache.Cache(cache_folder(settings, env))
+    with remembered.prefetching(_kind_of_check(argv, settings, cwd)):
+        from preflight.collect.gather import Invocation, gather  # The prefetch runs during this import.
 
-        request = Request(command, starts_here, settings.image, folder, checked, settings.timeout)
-        snapshot = rehearse(situation_of(snapshot, settings), request, masker, progress)
+        invocation = Invocation(
+            argv,
+            env,
+            cwd,
+            remembered,
+            _python(settings, env),
+            settings.quick,
+            settings.timeout,
+            settings.image,
+            away,
+            settings.policy.matrix,
+        )
+        snapshot, job_env, command = gather(invocation, masker, progress, _import_probes)
+        if settings.rehearse:
+            from preflight.rehearsal.rehearse import Request, rehearse
+
+            request = Request(command, starts_here, settings.image, remembered, settings.timeout)
+            snapshot = rehearse(situation_of(snapshot, settings), request, masker, progress)
     if snapshot.away and not hosts:
         from preflight.image.away import on_machine, with_a_stack, without_this_machine
 
@@ -204,7 +217,7 @@ def observe(
             return report_on(Observed(snapshot, masker), settings)
 
         snapshot = with_deep_and_cluster(snapshot, job_env, settings, judged, masker, progress)
-    return Observed(snapshot, masker, hosts, folder)
+    return Observed(snapshot, masker, hosts, remembered.folder)
 
 
 def _import_probes() -> None:

@@ -2,6 +2,9 @@
 
 An entry is one file, replaced whole, so that checks can share the cache without locks. Any trouble with the cache,
 be it missing, damaged or read-only, only means doing the work again.
+
+An entry has four parts, each after a newline: a checksum of the next part; the value and its stamps, as JSON; the
+folders' listings, as JSON; and the paths of its files and folders. Most checks read only the first two.
 """
 
 from __future__ import annotations
@@ -12,10 +15,12 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from preflight.collect import reading
+from preflight.collect.children.stamp_files import Stamps, change_time, fingerprint, packed, stamp, unpacked
+from preflight.collect.prefetch import Prefetch
 from preflight.facts.codec import decode, encode
 from preflight.system.files import open_at_once
 from preflight.version import __version__
@@ -29,41 +34,38 @@ _SMALL_ENTRY_BYTES = 2**14
 _TEMPORARY_SECONDS = 60
 #: A file's clock is coarser than ours.
 _CLOCK_SLACK_NS = 20_000_000
+#: Looking at fewer files takes less than starting a process for them.
+_WORTH_PREFETCHING = 500
+#: In place of the change time of a folder that must be listed again.
+_UNSETTLED = -1
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
-def stamps(paths: Iterable[str]) -> list[tuple[int, int, int] | None]:
-    """Each file's size, modification time and change time. None where it is missing."""
-    found: list[tuple[int, int, int] | None] = []
-    for path in paths:
-        try:
-            status = os.stat(path)
-            # An installer can restore the modification time, but not the change time.
-            found.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        except (OSError, ValueError):
-            found.append(None)
-    return found
-
-
 def default_folder(env: Mapping[str, str]) -> str:
     return os.path.join(env.get("XDG_CACHE_HOME") or reading.expanded("~/.cache", env), "preflight")
 
 
-class CheckedFiles(NamedTuple):
-    """An entry with this stamp in its key can leave these files out, so that a check looks at them only once."""
-
-    paths: Sequence[str] = ()
-    stamp: str = ""
-
-
 class Cache:
+    """It serves one check, and looks at each file behind its entries once."""
+
     def __init__(self, folder: str) -> None:
-        self._folder = folder
-        #: The files behind the largest entry that this object has recalled or written. As a rule, the import's.
-        self.checked = CheckedFiles()
+        self.folder = folder
+        self._stamps, self._prefetch = Stamps(), Prefetch()
+        #: The large entries that were recalled or written, each with the folder that its relative paths count from.
+        self._large: dict[str, str] = {}
+
+    @contextlib.contextmanager
+    def prefetching(self, kind_of_check: object) -> Iterator[None]:
+        """Starts on the large entries that the last check of this kind used, and notes those that this one uses."""
+        key = "prefetch", kind_of_check
+        expected = self.recall(key, tuple[tuple[str, str], ...]) or ()
+        with contextlib.closing(Prefetch(expected)) as self._prefetch:
+            yield
+        if tuple(self._large.items()) != expected:
+            self.remember(key, tuple(self._large.items()), [], 0)
 
     def recall(self, key: object, kind: type[T], cwd: str = "") -> T | None:
         """Relative paths behind the entry count from `cwd`."""
@@ -73,26 +75,39 @@ class Cache:
                 # Another user's entry could open our gate.
                 if (status := os.fstat(file.fileno())).st_uid != os.geteuid():
                     return None
-                checksum, _, body = file.read(status.st_size).partition(b"\n")
-            if checksum.decode() != hashlib.sha256(body).hexdigest():
-                return None
-            entry = json.loads(body)
-            if _digest(stamps(_from(cwd, entry["files"])), _kinds(entry["looked_for"], cwd)) != entry["stamp"]:
+                checksum, body = (file.readline(status.st_size).rstrip() for _ in range(2))
+                if checksum.decode() != hashlib.sha256(body).hexdigest():
+                    return None
+                entry = json.loads(body)
+                is_unchanged = entry["large"] and self._prefetch.has_found(entry["fingerprint"])
+                if not (is_unchanged or self._is_current(path, entry, file.read(status.st_size), cwd)):
+                    return None
+            if _kinds(entry["looked_for"], cwd) != list(entry["looked_for"].values()):
                 return None
             if any(now not in (0, then) for now, then in zip(_kinds(entry["made"], cwd), entry["made"].values())):
-                return None
-            folders = _listings(entry["folders"], cwd)
-            if any(folders[name][1] != listing for name, (_, listing) in entry["folders"].items()):
                 return None
             value = decode(kind, entry["value"])
         except (OSError, ValueError, KeyError, RecursionError):
             return None
-        if folders != entry["folders"]:  # So that the next check need not list them again.
-            self._write(path, {**entry, "folders": folders})
         with contextlib.suppress(OSError):
             os.utime(path)  # The entries that were not used for longest make room.
-        self._note_checked(entry)
+        if entry["large"]:
+            self._large[path] = cwd
         return value
+
+    def _is_current(self, path: str, entry: Mapping[str, Any], rest: bytes, cwd: str) -> bool:
+        """Whether its files are unchanged, and its folders hold the same names."""
+        listings, _, paths = rest.partition(b"\n")
+        (files, folders), before = unpacked(paths), json.loads(listings)
+        as_written = fingerprint(entry["files"], [changed for changed, _ in before]) == entry["fingerprint"]
+        if not as_written or len(folders) != len(before) or hash(self._stamps.of(files, cwd)) != entry["files"]:
+            return False
+        now = _listings(folders, before, self._stamps, cwd)
+        if [names for _, names in now] != [names for _, names in before]:
+            return False
+        if now != before:  # So that the next check need not list them again.
+            self._write(path, entry, now, paths)
+        return True
 
     def remember(
         self,
@@ -112,19 +127,22 @@ class Cache:
         still a file, a folder or absent. A path that the work has `made` must keep its type too, or else be gone, as
         /tmp is in a new container.
         """
-        now = stamps(_from(cwd, files))
-        if any(stamp and since_ns - _CLOCK_SLACK_NS <= stamp[2] <= time.time_ns() for stamp in now):
+        file_paths, folder_paths = list(map(os.fsencode, files)), list(map(os.fsencode, folders))
+        self._stamps = Stamps()  # The work took time, so what was seen before it no longer counts.
+        now = Stamps().of(file_paths, cwd)
+        if any(since_ns - _CLOCK_SLACK_NS <= each[2] <= time.time_ns() for each in now if each):
             return
         entry = {
             "value": encode(value),
-            "files": files,
-            "looked_for": looked_for,
+            "files": hash(now),
+            "large": len(files) + len(folders) >= _WORTH_PREFETCHING,
+            "looked_for": dict(zip(looked_for, _kinds(looked_for, cwd))),
             "made": dict(zip(made, _kinds(made, cwd))),
-            "stamp": _digest(now, _kinds(looked_for, cwd)),
-            "folders": _listings({folder: [None, ""] for folder in folders}, cwd),
         }
-        self._write(self._path(key), entry)
-        self._note_checked(entry)
+        listings = _listings(folder_paths, [[_UNSETTLED, ""]] * len(folders), Stamps(), cwd)
+        self._write(self._path(key), entry, listings, packed(file_paths, folder_paths))
+        if entry["large"]:
+            self._large[self._path(key)] = cwd
 
     def through(self, key: object, kind: type[T], work: Callable[[], tuple[T, list[str] | None]]) -> T:
         """The remembered value, or else a new one.
@@ -139,34 +157,33 @@ class Cache:
                 self.remember(key, value, files, began)
         return value
 
-    def _note_checked(self, entry: Mapping[str, Any]) -> None:
-        if len(entry["files"]) > len(self.checked.paths):
-            self.checked = CheckedFiles(entry["files"], entry["stamp"])
-
     def _path(self, key: object) -> str:
-        return os.path.join(self._folder, f"entry-{digest((__version__, key))}")
+        return os.path.join(self.folder, f"entry-{digest((__version__, key))}")
 
-    def _write(self, path: str, entry: Mapping[str, Any]) -> None:
-        body = json.dumps(entry).encode()
+    def _write(self, path: str, entry: Mapping[str, Any], listings: Sequence[list[Any]], paths: bytes) -> None:
+        body = json.dumps(
+            {**entry, "fingerprint": fingerprint(entry["files"], [changed for changed, _ in listings])}
+        ).encode()
+        whole = b"\n".join([hashlib.sha256(body).hexdigest().encode(), body, json.dumps(listings).encode(), paths])
         # Containers that share a cache also share process ids.
         temporary = f"{path}.{os.urandom(8).hex()}"
         with contextlib.suppress(OSError):
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
             try:
                 with open(temporary, "xb") as file:
-                    file.write(hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+                    file.write(whole)
                 os.replace(temporary, path)
             finally:
-                self._prune(path, len(body))
+                self._prune(path, len(whole))
 
     def _prune(self, written: str, length: int) -> None:
         """Removes temporary files that were left behind, and the oldest entries of a full cache."""
-        paths = [os.path.join(self._folder, name) for name in reading.names(self._folder) if name.startswith("entry-")]
+        paths = [os.path.join(self.folder, name) for name in reading.names(self.folder) if name.startswith("entry-")]
         temporary = [path for path in paths if "." in os.path.basename(path)]
         unwanted = [
             path
-            for path, stamp in zip(temporary, stamps(temporary))
-            if path.startswith(written) or not stamp or time.time() - stamp[1] / 1e9 > _TEMPORARY_SECONDS
+            for path, found in zip(temporary, map(stamp, temporary))
+            if path.startswith(written) or not found or time.time() - found[1] / 1e9 > _TEMPORARY_SECONDS
         ]
         if length > _SMALL_ENTRY_BYTES or len(paths) > _MOST_ENTRIES:
             unwanted += _surplus([path for path in paths if path not in temporary])
@@ -178,7 +195,7 @@ class Cache:
 def _surplus(entries: Sequence[str]) -> list[str]:
     """What must go to leave a full cache half full."""
     newest = sorted(
-        ((stamp[1], stamp[0], path) for path, stamp in zip(entries, stamps(entries)) if stamp), reverse=True
+        ((found[1], found[0], path) for path, found in zip(entries, map(stamp, entries)) if found), reverse=True
     )
     if len(newest) <= _MOST_ENTRIES and sum(length for _, length, _ in newest) <= _MOST_BYTES:
         return []
@@ -190,37 +207,27 @@ def _surplus(entries: Sequence[str]) -> list[str]:
     return surplus
 
 
-def _from(cwd: str, paths: Iterable[str]) -> Iterable[str]:
-    return [path if path.startswith("/") else f"{cwd}/{path}" for path in paths] if cwd else paths
-
-
 def _kinds(paths: Iterable[str], cwd: str) -> list[int]:
     """The type of each file; 0 where there is none."""
     kinds = []
-    for path in _from(cwd, paths):
+    for path in paths:
         try:
-            kinds.append(stat.S_IFMT(os.stat(path).st_mode))
+            kinds.append(stat.S_IFMT(os.stat(os.path.join(cwd, path)).st_mode))
         except (OSError, ValueError):
             kinds.append(0)
     return kinds
 
 
-def _digest(files: Sequence[tuple[int, int, int] | None], kinds: Sequence[int]) -> str:
-    # Python hashes numbers alike in every run, and many times as fast as it prints them.
-    return digest([hash(tuple(stamp or 0 for stamp in files)), hash(tuple(kinds))])
-
-
-def _listings(known: Mapping[str, list[Any]], cwd: str) -> dict[str, list[Any]]:
+def _listings(folders: list[bytes], known: Sequence[list[Any]], stamps: Stamps, cwd: str) -> list[list[Any]]:
     """Each folder's change time, and a digest of its names. One whose time is still the known one is not listed."""
-    listings, paths = {}, list(_from(cwd, known))
-    for (name, before), path, stamp in zip(known.items(), paths, stamps(paths)):
-        changed = stamp[2] if stamp else 0
+    listings = []
+    for folder, before, changed in zip(folders, known, map(change_time, stamps.of(folders, cwd))):
         if changed == before[0]:
-            listings[name] = before
+            listings.append(before)
         else:
             # Within one tick of the file system's clock, the folder could change again and keep its time.
             settled = abs(time.time_ns() - changed) > _CLOCK_SLACK_NS
             # Python adds __pycache__ as the job first runs.
-            names = [each for each in reading.names(path) if each != "__pycache__"]
-            listings[name] = [changed if settled else None, digest(names)[:12]]
+            names = [each for each in reading.names(os.path.join(cwd, os.fsdecode(folder))) if each != "__pycache__"]
+            listings.append([changed if settled else _UNSETTLED, digest(names)[:12]])
     return listings

@@ -20,7 +20,7 @@ from preflight.collect import (
     variables,
     workers,
 )
-from preflight.collect.cache import Cache, CheckedFiles
+from preflight.collect.cache import Cache
 from preflight.collect.drivers import Drivers
 from preflight.collect.job_files import JobFiles
 from preflight.collect.job_packages import JobPackages
@@ -59,7 +59,7 @@ class Invocation(NamedTuple):
     argv: Sequence[str]
     env: Mapping[str, str]
     cwd: str
-    cache_folder: str
+    cache: Cache
     python: str | None = None
     quick: bool = False
     timeout: float | None = None
@@ -77,13 +77,15 @@ class Gathered(NamedTuple):
     job_env: dict[str, str]
     #: The first launch. It has no words where there is none.
     command: Command
-    checked: CheckedFiles
 
 
-def gather(invocation: Invocation, masker: Masker, progress: Callable[[str], None]) -> Gathered:
+def gather(
+    invocation: Invocation, masker: Masker, progress: Callable[[str], None], meanwhile: Callable[[], None]
+) -> Gathered:
+    """`meanwhile` is other work, which is done while the first child processes answer."""
     gathering = _Gathering(invocation, masker, progress)
     try:
-        return gathering.snapshot()
+        return gathering.snapshot(meanwhile)
     finally:
         gathering.children.close()
         gathering.driver_children.close()
@@ -93,7 +95,7 @@ class _Gathering:
     def __init__(self, invocation: Invocation, masker: Masker, progress: Callable[[str], None]):
         self.invocation, self.masker, self.progress = invocation, masker, progress
         self.children, self.driver_children = Children(), Children()
-        self.cache = Cache(invocation.cache_folder)
+        self.cache = invocation.cache
         self.seconds = invocation.timeout or DRIVER_SECONDS
         self.driver_seconds = invocation.timeout or HUNG_AFTER_SECONDS
         self.gaps: dict[str, Gap] = {}
@@ -132,7 +134,7 @@ class _Gathering:
     def do(self, name: str, work: Callable[[], T], fallback: T) -> T:
         return self.start(name, work, fallback).result()
 
-    def snapshot(self) -> Gathered:
+    def snapshot(self, meanwhile: Callable[[], None]) -> Gathered:
         # First whatever needs only the launch's own variables.
         script = self.script()
         command, others = workers.under_python_switches(script.commands[0]), script.commands[1:_MOST_LAUNCHES]
@@ -146,6 +148,7 @@ class _Gathering:
             "ascend", lambda children, wait: ascend.ask(found.ascend, children, outer, wait), found.ascend
         )
         log = self.ask("kernel log", kernel_log.read, KernelLog())
+        meanwhile()
 
         # The installed versions decide how the launch is read, and that decides the workers' variables.
         known = packages.result()
@@ -227,7 +230,7 @@ class _Gathering:
         found = found._replace(
             job=workers.without_secrets(job, described.imports.parser), stack=described, gaps=dict(self.gaps)
         )
-        return Gathered(found, env, script.commands[0], self.cache.checked)
+        return Gathered(found, env, script.commands[0])
 
     def script(self) -> Reading:
         """With at least one command, which has no words where there is no launch to read."""

@@ -56,9 +56,17 @@ def library(name: str, env: Mapping[str, str]) -> str | None:
     """Where the job's loader would find a library by name."""
     if path := first_existing(os.path.join(folder, name) for folder in folders_of(env, "LD_LIBRARY_PATH")):
         return path
-    listed = (text("/etc/ld.so.cache", 2**23) or "").split("\0")
-    registered = (entry for entry in listed if entry.endswith(f"/{name}"))
-    return first_existing([*registered, f"/usr/lib64/{name}", f"/usr/lib/{name}"])
+    return first_existing([*_registered(name), f"/usr/lib64/{name}", f"/usr/lib/{name}"])
+
+
+def _registered(library: str) -> list[str]:
+    """Its paths in the loader's cache, where each path ends with a NUL."""
+    try:
+        with open("/etc/ld.so.cache", "rb") as file:
+            *before_each, _ = file.read(2**23).split(os.fsencode(f"/{library}\0"))
+    except OSError:
+        return []
+    return [os.path.join(os.fsdecode(text.rpartition(b"\0")[2] or b"/"), library) for text in before_each]
 
 
 def expanded(path: str, env: Mapping[str, str]) -> str:

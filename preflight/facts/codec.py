@@ -36,15 +36,22 @@ def _fields(kind: Any) -> dict[str, Any]:
     return get_type_hints(kind)
 
 
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
+
+
 def _decode(kind: Any, data: Any, where: str) -> Any:
     if type(data) in (int, float) and abs(data) > 2**64:
         raise ShapeError(tr("{where} is too large.", where=where))
     if type(data) is kind or (kind is float and type(data) is int):
         return data
-    origin, parts = get_origin(kind), get_args(kind)
+    origin, parts = _parts(kind)
     if origin is Union:
         return None if data is None else _decode(parts[0], data, where)
     if origin is tuple and isinstance(data, list):
+        if parts == (str, ...) and set(map(type, data)) <= {str}:  # The commonest long list, in one pass.
+            return tuple(data)
         kinds = [parts[0]] * len(data) if parts[-1] is ... else parts
         if len(kinds) == len(data):
             return tuple(_decode(part, item, f"{where}[]") for part, item in zip(kinds, data))

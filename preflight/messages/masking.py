@@ -28,6 +28,8 @@ class Masker:
         self._known |= {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
 
     def __call__(self, text: str) -> str:
+        if not text:
+            return text
         known = (span for secret in self._known for span in _places(secret, text))
         return _masked(text, [*known, *secrets.spans(text)])
 

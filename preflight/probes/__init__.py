@@ -63,11 +63,12 @@ def built_in() -> dict[str, Probe]:
     """preflight's own probes, by id. They are imported late, so that a check can do that while it waits."""
     from preflight.probes.probe import REGISTRY
 
-    ordered = {}
-    for name in _MODULES:
-        module = import_module(f"{__name__}.{name}").__name__
-        # One module may have imported another, so the registry's own order is not the report's.
-        ordered.update(
-            {id: each for id, each in REGISTRY.items() if f"{each.judge.__module__}.".startswith(f"{module}.")}
-        )
-    return ordered
+    places = {import_module(f"{__name__}.{name}").__name__: place for place, name in enumerate(_MODULES)}
+
+    def place_of(probe: Probe) -> int:
+        """That of its module, or of the package that its module is in. -1 for a site's probe."""
+        module = probe.judge.__module__
+        return places.get(module, places.get(module.rpartition(".")[0], -1))
+
+    # One module may have imported another, so the registry's own order is not the report's.
+    return {probe.id: probe for probe in sorted(REGISTRY.values(), key=place_of) if place_of(probe) >= 0}

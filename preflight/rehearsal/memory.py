@@ -31,7 +31,8 @@ def key_of(snapshot: Snapshot, command: Command, how: object) -> object:
     devices = [device.name for device in (*snapshot.nvidia.devices, *snapshot.ascend.devices)]
     words = [word.text for word in command.words]
     machine = (devices, snapshot.nvidia.version, snapshot.ascend.version, snapshot.cann)
-    return "rehearsal", words, env, command.cwd, snapshot.stack.python, packages, checkpoints, machine, how
+    where = command.cwd, snapshot.job.elsewhere, bool(command.beside_ray)
+    return "rehearsal", words, env, where, snapshot.stack.python, packages, checkpoints, machine, how
 
 
 def keep_log(folder: str, key: object, outputs: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from preflight.collect.cache import Cache, CheckedFiles
+from preflight.collect.cache import Cache
 from preflight.facts.devices import Vendor
 from preflight.facts.failures import Gap
 from preflight.facts.rehearsal import Rehearsal, RehearsalOutcome
@@ -14,7 +14,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.facts.training import Engine
 from preflight.messages.phrases import located
 from preflight.probes.engine.situation import Situation
-from preflight.rehearsal import launch, memory
+from preflight.rehearsal import memory
 from preflight.rehearsal.order import Order
 from preflight.shell.command import Command
 
@@ -24,8 +24,7 @@ class Request(NamedTuple):
     #: The real job starts on this machine afterwards, as under `run`.
     starts_here: bool
     image: bool
-    cache_folder: str
-    checked: CheckedFiles
+    cache: Cache
     #: For any one stage or step.
     timeout: float | None
 
@@ -42,29 +41,23 @@ def _rehearsal(
 ) -> Rehearsal:
     command = request.command
     away = bool(request.image or s.job.elsewhere or not (request.starts_here or s.vendor or s.other_accelerators))
+    order = _first_order(s, request, away)
+    cache, key = request.cache, memory.key_of(s.snapshot, command, order)
+    if remembered := cache.recall(key, Rehearsal):
+        return remembered._replace(remembered=True, away_from_devices=away)
+    from preflight.rehearsal import attempts, launch, summary  # A repeat does not pay for these imports.
+
     if obstacle := launch.obstacle(s, command):
         return Rehearsal(RehearsalOutcome.NOT_POSSIBLE, obstacle, away_from_devices=away)
-    order = _first_order(s, request, away)
-    cache, key = Cache(request.cache_folder), memory.key_of(s.snapshot, command, order)
-    # Most of the job's files are those of its import, which this check has just looked at. A short entry leaves them
-    # out. The full one serves a check that did not look at them, or that imported something else.
-    short_key = key, request.checked.stamp
-    if remembered := cache.recall(short_key, Rehearsal) or cache.recall(key, Rehearsal):
-        return remembered._replace(remembered=True, away_from_devices=away)
-    from preflight.rehearsal import attempts, summary  # A repeat does not pay for these imports.
-
     began = time.time_ns()
     series = attempts.run(s, command, order, request.timeout, progress)
-    log = memory.keep_log(request.cache_folder, key, [mask(each.output) for each in series.attempts])
+    log = memory.keep_log(cache.folder, key, [mask(each.output) for each in series.attempts])
     rehearsal = summary.summarised(series, mask)._replace(
         away_from_devices=away, log=log, seconds=round((time.time_ns() - began) / 1e9, 1)
     )
     if rehearsal.outcome is RehearsalOutcome.PASSED and not rehearsal.unwritable:
         files, folders, absent = summary.inputs(series)
         cache.remember(key, rehearsal, files, began, folders=folders, looked_for=absent)
-        if request.checked.paths:
-            others = sorted(set(files).difference(request.checked.paths))
-            cache.remember(short_key, rehearsal, others, began, folders=folders, looked_for=absent)
     return rehearsal
 
 

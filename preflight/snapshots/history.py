@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from preflight import snapshots
 from preflight.collect import reading
-from preflight.collect.cache import digest, stamps
+from preflight.collect.cache import digest
+from preflight.collect.children.stamp_files import stamp
 from preflight.errors import UsageError
 from preflight.facts.job import Job
 from preflight.facts.snapshot import Snapshot
@@ -64,7 +65,7 @@ class History:
         _remove(self._folder, reading.names(self._folder)[:-_MOST_LAUNCHES])
         folders = [os.path.join(self._all, name) for name in reading.names(self._all)]
         if len(folders) > _MOST_FOLDERS:
-            changed = {folder: stamp[1] if stamp else 0 for folder, stamp in zip(folders, stamps(folders))}
+            changed = {folder: found[1] if found else 0 for folder, found in zip(folders, map(stamp, folders))}
             for folder in sorted(folders, key=changed.__getitem__)[:-_MOST_FOLDERS]:
                 _remove(folder, reading.names(folder))
                 os.rmdir(folder)

@@ -84,3 +84,54 @@ def test_of_a_folder_the_names_count_and_of_a_path_looked_for_its_presence(tmp_p
     cache.remember("key", 1, [], time.time_ns(), folders=["package"], looked_for=["log", "absent"], cwd=root)
     change(tmp_path)
     assert [cache.recall("key", int, root) for _ in range(2)] == [recalled] * 2
+
+
+@pytest.fixture
+def large(tmp_path):
+    """Recalls an entry that rests on a thousand files, once the prefetch has looked at them. Says who looked."""
+    package, folder = tmp_path / "package", str(tmp_path / "cache")
+    package.mkdir()
+    files = [f"package/{number}.py" for number in range(1000)]
+    for name in files:
+        (tmp_path / name).touch()
+    time.sleep(0.05)
+    first = Cache(folder)
+    with first.prefetching("kind"):
+        first.remember("key", 1, files, time.time_ns(), folders=["package"], cwd=str(tmp_path))
+
+    def recall():
+        cache = Cache(folder)
+        with cache.prefetching("kind"):
+            if cache._prefetch._process:
+                cache._prefetch._process.wait()
+            return cache.recall("key", int, str(tmp_path)), "the cache" if cache._stamps else "the prefetch"
+
+    return recall
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="There is no processor to spare.")
+def test_the_prefetch_spares_a_check_its_own_look_at_unchanged_files(tmp_path, large):
+    assert large() == (1, "the prefetch")
+    (tmp_path / "package/__pycache__").mkdir()
+    time.sleep(0.05)
+    assert [large(), large()] == [(1, "the cache"), (1, "the prefetch")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda package: (package / "999.py").write_text("edited in place"),
+        lambda package: (package / "0.py").unlink(),
+        lambda package: (package / "new.py").touch(),
+    ],
+)
+def test_the_prefetch_hides_no_change(tmp_path, large, change):
+    change(tmp_path / "package")
+    assert large()[0] is None
+
+
+@pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.999])
+def test_an_entry_that_was_cut_short_is_a_miss(tmp_path, large, share):
+    entry = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
+    os.truncate(entry, int(entry.stat().st_size * share))
+    assert large()[0] is None

@@ -5,7 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from compat_matrix.versions import ascend_older, ascend_order, declared, is_final, line, numbers, public, satisfies
+from compat_matrix.versions import (
+    Answers,
+    ascend_older,
+    ascend_order,
+    declared,
+    is_final,
+    line,
+    numbers,
+    public,
+    satisfies,
+)
 
 #: Oldest first, from Ascend/pytorch COMPATIBILITY.en.md, Ascend/cann-container-image and hicann/release-management.
 IN_ORDER = {
@@ -118,3 +128,11 @@ def test_a_range_that_does_not_apply_or_is_invalid_is_met(text, met):
 @pytest.mark.parametrize("text", ["--upgrade", "torch @ https://example.com/torch.whl", ""])
 def test_an_option_or_an_address_is_no_range(text):
     assert declared(text) is None
+
+
+def test_an_earlier_answer_is_not_asked_for_again():
+    first, second = Answers(), Answers()
+    assert [first.to(("2.8", wanted), lambda wanted=wanted: wanted == ">2") for wanted in (">2", "<2")] == [True, False]
+    second.earlier = first.needed
+    assert second.to(("2.8", "<2"), lambda: pytest.fail("It was asked again.")) is False
+    assert list(second.needed.values()) == [False]

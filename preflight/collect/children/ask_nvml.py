@@ -4,10 +4,12 @@ Its argument is the path of pynvml.py: the deprecated distribution `pynvml` woul
 """
 
 import ctypes
-import importlib.util
 import struct
 import sys
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:  # Importing typing would cost more than all the rest.
+    from typing import Any
 
 RECOVERY_ACTION_FIELD = 230
 P2P_READ, P2P_NVLINK, P2P_OK = 0, 2, 0
@@ -20,7 +22,7 @@ def say(**facts: object) -> None:
     print("\n@preflight", ascii(facts), flush=True)
 
 
-def fabric(handle: Any) -> "tuple[int, int] | None":
+def fabric(handle: "Any") -> "tuple[int, int] | None":
     """Its state and status. Not through pynvml, whose struct was of the wrong size up to 13.610."""
     library = ctypes.CDLL("libnvidia-ml.so.1")
     for function, version in (("nvmlDeviceGetGpuFabricInfoV", FABRIC_INFO_V2), ("nvmlDeviceGetGpuFabricInfo", b"")):
@@ -40,7 +42,7 @@ def is_translated(bus: "str | None") -> bool:
         return False
 
 
-def has_a_pcie_peer(nvml: Any, handle: Any, number: int) -> bool:
+def has_a_pcie_peer(nvml: "Any", handle: "Any", number: int) -> bool:
     try:
         others = [nvml.nvmlDeviceGetHandleByIndex(n) for n in range(nvml.nvmlDeviceGetCount()) if n != number]
         return any(
@@ -52,14 +54,14 @@ def has_a_pcie_peer(nvml: Any, handle: Any, number: int) -> bool:
         return False
 
 
-def describe(nvml: Any, number: int) -> "dict[str, object]":
+def describe(nvml: "Any", number: int) -> "dict[str, object]":
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(number)
         facts = {"number": number, "uuid": nvml.nvmlDeviceGetUUID(handle)}
     except nvml.NVMLError as error:
         return {"number": number, "error": error.value if error.value in UNREACHABLE else None}
 
-    def ask(function: str, *arguments: object) -> Any:
+    def ask(function: str, *arguments: object) -> "Any":
         # The card, the driver or this pynvml may lack any one reading, which costs only that reading.
         # Under WSL, driver 555 gives a name that is not UTF-8 (gpuopenanalytics/pynvml#53).
         try:
@@ -99,6 +101,8 @@ def main() -> None:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError as error:
         return say(absent=str(error))
+    import importlib.util
+
     spec: Any = importlib.util.spec_from_file_location("pynvml", sys.argv[1])
     nvml: Any = importlib.util.module_from_spec(spec)
     sys.modules["pynvml"] = nvml
