@@ -1,5 +1,7 @@
 """A launch and the user's Python, held against what the installed packages say of themselves."""
 
+import subprocess
+
 import pytest
 
 from tests.fakes import trainers
@@ -175,6 +177,41 @@ def test_only_what_the_users_python_surely_does_is_judged(workspace, code, expec
     workspace.install("broken", "1.0", "1/0")
     workspace.write("train.py", f"import transformers\nfrom transformers import TrainingArguments\n{code}\n")
     assert problems(workspace.check("python", "train.py")) == expected
+
+
+SWITCHES = """
+def load(path=None): pass
+def seed(): pass
+def _swap():
+    global load
+    load = lambda **options: None
+def accept_old_names():
+    _swap()
+def add_tools():
+    globals()["tools"] = print
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "works"),
+    [
+        ("lib.seed()\nlib.load(file=1)", False),
+        ("lib.load(file=1)\nlib.accept_old_names()", False),
+        ("lib.accept_old_names()\nlib.load(file=1)", True),
+        ("if 0:\n    import other\nlib.accept_old_names()\nlib.load(file=1)", True),
+        ("lib.add_tools()\nlib.tools()", True),
+        ("vars(lib)['load'] = dict\nlib.load(file=1)", True),
+        ("lib.__dict__.update(load=dict)\nlib.load(file=1)", True),
+        ("alias = lib\nalias.load = dict\nlib.load(file=1)", True),
+        ("def loosen(module):\n    setattr(module, 'load', dict)\nloosen(lib)\nlib.load(file=1)", True),
+    ],
+)
+def test_a_function_that_was_replaced_is_not_held_against_its_first_signature(workspace, code, works):
+    trainers.install_transformers(workspace)
+    workspace.install("lib", "1.0", SWITCHES)
+    workspace.write("train.py", f"import transformers, lib\n{code}\n")
+    really = subprocess.run([workspace.python, "-B", "train.py"], cwd=workspace.cwd, capture_output=True)
+    assert (not really.returncode, workspace.check("python", "train.py").gate_open) == (works, works)
 
 
 @pytest.mark.parametrize(

@@ -302,8 +302,16 @@ def ask(question: "dict[str, Any]", attempt: Attempt, sibling: Callable[[str], "
             attempt(module, [wanted], imported, module, wanted, use=name)
         else:
             attempt(module, [], __import__, module, use=name)
+    assigned_by, replaced = sibling("assignments")["assigned_by"], set()
+    for name in question["also_called"]:
+        with contextlib.suppress(BaseException):
+            replaced |= assigned_by(resolved(name))
     for name in question["names"]:
+        if replaced.intersection(name.split(".")[1:]):  # An earlier call may add it, or swap it for another.
+            continue
         callee = attempt(name.partition(".")[0], [], resolved, name, expression=name, use=name)
+        with contextlib.suppress(BaseException):  # A module of the user's may hide `dis`.
+            replaced |= assigned_by(callee)
         accepted = keywords_of(callee) if name in question["called"] else None
         if accepted is not None:
             keywords[name] = accepted

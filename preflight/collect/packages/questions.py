@@ -30,6 +30,8 @@ class Question(NamedTuple):
     names: tuple[str, ...] = ()
     called: tuple[str, ...] = ()
     subclasses: tuple[str, ...] = ()
+    #: Further names that the code calls. They may be absent, and matter only for what they replace.
+    also_called: tuple[str, ...] = ()
 
 
 def for_job(job: Job, code: LibraryUse, plugins: bool) -> Question:
@@ -43,6 +45,7 @@ def for_job(job: Job, code: LibraryUse, plugins: bool) -> Question:
             names=tuple(dict.fromkeys(call.name for call in calls)),
             called=tuple(sorted({call.name for call in calls if call.keywords})),
             subclasses=tuple(each.question for each in code.subclasses),
+            also_called=tuple(sorted({call.name for call in code.calls[:_MOST_NAMES] if call not in calls})),
         )
     # ms-swift has parsed its arguments before it loads a plugin.
     trainer = _trainer(job, code) if plugins or not code.changes_libraries else None

@@ -42,7 +42,9 @@ def library_use(source: PythonSource, path: str, *, is_script: bool) -> LibraryU
     others = (each for each in reader.all_imports if each not in sure and each not in at_top)
     return LibraryUse(
         late_imports=tuple(wanted for each in late for wanted in imports_of(each, path)),
-        calls=tuple(dict.fromkeys(reader.calls)),
+        calls=tuple(
+            each for each in dict.fromkeys(reader.calls) if each.name.rpartition(".")[2] not in reader.replaced
+        ),
         parser=_script_parser(reader, source),
         subclasses=tuple(_trained_subclasses(reader, source.tree)),
         may_import=tuple(sorted({wanted.module for each in others for wanted in imports_of(each, path)})),
@@ -72,8 +74,15 @@ class _Reader:
         roots = {name for node in self.all_imports for name in bound_by(node)}
         targets = [node for node in nodes if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)]
         changed = [node.value for node in targets if not (self.dotted(node) or "").startswith("torch.backends.")]
-        changed += [node.args[0] for node in nodes if isinstance(node, ast.Call) and _is_setattr(node)]
+        calls = [node for node in nodes if isinstance(node, ast.Call)]
+        changed += [call.args[0] for call in calls if _is_call_of(call, "setattr") or _is_call_of(call, "vars")]
+        changed += [node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == "__dict__"]
         self.assigns_to_a_library = any(_root(node) in roots for node in changed)
+        #: Attributes that the file sets on anything but `self`, which may be a library under another name.
+        self.replaced = {node.attr for node in targets if _root(node) != "self"}
+        self.replaced |= {
+            getattr(each, "value", "") for c in calls if _is_call_of(c, "setattr") for each in c.args[1:2]
+        }
 
     def dotted(self, node: ast.AST) -> str | None:
         parts = []
@@ -145,8 +154,8 @@ def _root(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def _is_setattr(call: ast.Call) -> bool:
-    return isinstance(call.func, ast.Name) and call.func.id == "setattr" and bool(call.args)
+def _is_call_of(call: ast.Call, builtin: str) -> bool:
+    return isinstance(call.func, ast.Name) and call.func.id == builtin and bool(call.args)
 
 
 def _trained_subclasses(reader: _Reader, tree: ast.Module) -> Iterator[Subclass]:
