@@ -24,7 +24,9 @@ from preflight.rehearsal.order import Folders, Order
 Event = dict[str, Any]
 
 _HOOKS = os.path.join(os.path.dirname(__file__), "children", "sitecustomize.py")
-_SUPERVISOR = "import sys; sys.path[:] = sys.argv[1:]; from preflight.rehearsal.supervisor import main; main()"
+_SUPERVISOR = (
+    "import sys; sys.path[:] = sys.argv[2:]; from preflight.rehearsal.supervisor import main; main(sys.argv[1])"
+)
 _MOST_OUTPUT = 8 * 2**20
 _LEAST_FREE_DISK = 256 * 2**20
 #: Python loads the hooks before anything else. Without them, what runs is the real job.
@@ -73,26 +75,19 @@ class RehearsalAttempt(NamedTuple):
 def attempt(
     launch: RehearsedLaunch, order: Order, limits: AttemptLimits, ranks_connect: bool, entered: Callable[[Stage], None]
 ) -> RehearsalAttempt:
-    with _scratch_folder() as folders, tempfile.TemporaryFile() as output, open(folders.events, "x+b") as reported:
-        port = _free_port()
-        request = {
-            "words": launch.words,
-            "env": environment(launch, order, folders, port),
-            "cwd": launch.cwd,
-            "ulimits": dict(launch.ulimits),
-            "ranks_connect": ranks_connect,
-            # Ascend's driver takes a namespace of mounts for a container, and HCCL wants the machine's own network.
-            "namespaces": order.device != "npu",
-            "order": {**order._asdict(), **folders._asdict(), "port": port},
-        }
-        # A session of its own, so that Ctrl-C reaches only us. Leaving the block closes its input, and waits for it.
-        with subprocess.Popen(
-            [sys.executable, "-I", "-B", "-c", _SUPERVISOR, *map(os.path.abspath, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        ) as process:
+    with tempfile.TemporaryFile() as output:
+        with _supervised_folder(output) as (process, folders), open(folders.events, "x+b") as reported:
+            port = _free_port()
+            request = {
+                "words": launch.words,
+                "env": environment(launch, order, folders, port),
+                "cwd": launch.cwd,
+                "ulimits": dict(launch.ulimits),
+                "ranks_connect": ranks_connect,
+                # Ascend's driver takes a namespace of mounts for a container, and HCCL wants the machine's own network.
+                "namespaces": order.device != "npu",
+                "order": {**order._asdict(), **folders._asdict(), "port": port},
+            }
             assert process.stdin
             process.stdin.write(json.dumps(request).encode() + b"\n")
             process.stdin.flush()
@@ -105,17 +100,24 @@ def attempt(
 
 
 @contextlib.contextmanager
-def _scratch_folder() -> Iterator[Folders]:
+def _supervised_folder(output: IO[bytes]) -> Iterator[tuple[subprocess.Popen[bytes], Folders]]:
+    """The supervisor starts before its scratch folder exists, so that it removes that whenever preflight is killed."""
     # A DataLoader puts a socket under it, and a socket's path has room for 107 bytes.
-    scratch = tempfile.mkdtemp(prefix="preflight-", dir="/tmp" if len(tempfile.gettempdir()) > 40 else None)
+    parent = "/tmp" if len(tempfile.gettempdir()) > 40 else tempfile.gettempdir()
+    folders = Folders.within(f"{os.path.realpath(parent)}/preflight-{os.urandom(6).hex()}")
+    words = [sys.executable, "-I", "-B", "-c", _SUPERVISOR, folders.scratch, *map(os.path.abspath, sys.path)]
     try:
-        folders = Folders.within(os.path.realpath(scratch))
-        for folder in (folders.hooks, folders.upper, f"{folders.scratch}/tmp"):
-            os.mkdir(folder)
-        os.symlink(_HOOKS, f"{folders.hooks}/sitecustomize.py")
-        yield folders
+        # A session of its own, so that Ctrl-C reaches only us. Leaving the block closes its input, and waits for it.
+        with subprocess.Popen(
+            words, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+        ) as process:
+            os.mkdir(folders.scratch, 0o700)
+            for folder in (folders.hooks, folders.upper, f"{folders.scratch}/tmp"):
+                os.mkdir(folder)
+            os.symlink(_HOOKS, f"{folders.hooks}/sitecustomize.py")
+            yield process, folders
     finally:
-        supervisor.remove(scratch)
+        supervisor.remove(folders.scratch)
 
 
 def _free_port() -> int:

@@ -133,3 +133,9 @@ def environment(launch: RehearsedLaunch, order: Order, folders: Folders, port: i
         "REHEARSAL_ORDER": f"{folders.scratch}/order",
         "TMPDIR": f"{folders.scratch}/tmp",
     }
+
+
+def changed_variables(launch: RehearsedLaunch, order: Order) -> set[str]:
+    """Those that the rehearsal sets to another value than the job has, or removes."""
+    rehearsed = environment(launch, order, Folders.within("/scratch"), 0)
+    return {name for name, _ in rehearsed.items() ^ launch.env.items()}

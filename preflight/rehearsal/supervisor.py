@@ -36,30 +36,33 @@ _LIMITS = {
 _KILL_SECONDS = 10
 
 
-def main() -> None:
+def main(scratch: str) -> None:
     # A scheduler signals every process of a job. This one must outlive preflight, to clear up after it.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
-    request = json.loads(sys.stdin.buffer.readline())
+    try:
+        _supervise(json.loads(sys.stdin.buffer.readline()))
+        sys.stdin.buffer.read()  # preflight may still look at what the job wrote.
+    finally:
+        remove(scratch)
+
+
+def _supervise(request: dict[str, Any]) -> None:
     order = request["order"]
     # Whatever the job starts then stays our descendant, even a daemon.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
     shared_before, seen = _shared_memory(), set()
-    try:
-        order["supervisor"] = os.getpid()
-        job = os.fork()
-        if job == 0:
-            _start(request)
-        status = None
-        while status is None and not select.select([0], [], [], 0.2)[0]:
-            seen |= _descendants(os.getpid())
-            ended, raw = os.waitpid(job, os.WNOHANG)
-            status = os.waitstatus_to_exitcode(raw) if ended else None
-        _end_everything(seen, shared_before)
-        _emit(order, event="exit", status=status)
-        sys.stdin.buffer.read()  # preflight may still look at what the job wrote.
-    finally:
-        remove(order["scratch"])
+    order["supervisor"] = os.getpid()
+    job = os.fork()
+    if job == 0:
+        _start(request)
+    status = None
+    while status is None and not select.select([0], [], [], 0.2)[0]:
+        seen |= _descendants(os.getpid())
+        ended, raw = os.waitpid(job, os.WNOHANG)
+        status = os.waitstatus_to_exitcode(raw) if ended else None
+    _end_everything(seen, shared_before)
+    _emit(order, event="exit", status=status)
 
 
 def remove(scratch: str) -> None:

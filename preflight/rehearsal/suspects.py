@@ -18,7 +18,7 @@ from preflight.probes.engine.rehearsed import is_another_stack
 from preflight.probes.engine.situation import Situation
 from preflight.rehearsal.attempt import RehearsalAttempt
 from preflight.rehearsal.failure import HOOKS, ObservedFailure
-from preflight.rehearsal.launch import RehearsedLaunch
+from preflight.rehearsal.launch import RehearsedLaunch, changed_variables
 
 #: Another attempt can undo these, or at least make them differently.
 UNDOABLE = (
@@ -79,6 +79,7 @@ def by_evidence(
         *_ranks(attempt, seen, launch),
         *_device(attempt, seen),
         *_network(attempt, seen, launch),
+        *_variables(attempt, seen, launch),
         *_files(attempt, seen, launch),
         *_script(attempt, seen, launch, s.job),
         *_other_stack(attempt, seen, s),
@@ -176,6 +177,13 @@ def _network(attempt: RehearsalAttempt, seen: ObservedFailure, launch: Rehearsed
         yield Change.NETWORK
     if Change.HUB in attempt.changes and _says(r"hub|push|repo|commit", seen.messages, seen.code):
         yield Change.HUB
+
+
+def _variables(attempt: RehearsalAttempt, seen: ObservedFailure, launch: RehearsedLaunch) -> Iterator[Change]:
+    """The job's own code may insist on a variable that the rehearsal has set or removed, such as HF_HUB_OFFLINE."""
+    named = set(re.findall(r"\w+", f"{seen.messages} {seen.code} {seen.failure.condition}"))
+    if _in_the_users_code(seen) and not is_misfit(seen) and named & changed_variables(launch, attempt.order):
+        yield Change.HOOKS
 
 
 def _asker(stack: list[str]) -> str:

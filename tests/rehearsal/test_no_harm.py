@@ -166,6 +166,17 @@ def test_nothing_is_left_behind(open_folder, ending):
     assert eventually(lambda: not running_with(str(w.root)) and not list(temporary.iterdir()))
 
 
+def test_nothing_is_left_where_preflight_is_killed_just_as_it_makes_the_scratch_folder(open_folder):
+    w, temporary = Workspace(open_folder), open_folder / "t"
+    temporary.mkdir()
+    w.write("train.py", STAYS)
+    dies = "import os, preflight; os.symlink = lambda *_: os.kill(os.getpid(), 9)"
+    code = f"{dies}; preflight.check(['python', 'train.py'], rehearse=True)"
+    done = subprocess.run([sys.executable, "-c", code], env={**w.env, "TMPDIR": str(temporary)}, cwd=w.cwd)
+    assert done.returncode == -signal.SIGKILL
+    assert eventually(lambda: not list(temporary.iterdir()))
+
+
 def test_data_that_was_staged_in_shared_memory_survives(workspace):
     if subprocess.run(["unshare", "--mount", "--net", "true"], capture_output=True).returncode:
         pytest.skip("needs namespaces")

@@ -51,6 +51,10 @@ def test_the_plain_report_says_what_ran_and_where_the_output_is(w):
     assert "Ran The job went through: start-up and training steps. It made 2 steps. The full output is in" in text
 
 
+def test_a_script_sees_no_read_only_mount_that_is_only_the_rehearsal_s(w):
+    assert rehearsed(w, f"import os\nassert not os.statvfs('.').f_flag & os.ST_RDONLY\n{TRAINS}").status == "pass"
+
+
 def test_an_endless_loop_is_stopped(w):
     finding = rehearsed(w, "import torch\nwhile True:\n    torch.step()")
     assert (finding.status, "what follows was not rehearsed" in finding.message) == ("pass", True)
@@ -130,6 +134,11 @@ ASKS_A_SERVER = "import socket\nsocket.create_connection(('127.0.0.1', 9))"
             "the protection of your files",
         ),
         ("input('Go on? ')", "preflight's own hooks"),
+        ("import os\nassert 'HF_HUB_OFFLINE' not in os.environ", "preflight's own hooks"),
+        (
+            "import os\nif os.getenv('TRITON_CACHE_DIR'):\n    raise ValueError",
+            "preflight's own hooks",
+        ),
         ("import os\nos.kill(os.getpid(), 9)", "this machine's memory"),
     ],
 )

@@ -195,6 +195,12 @@ def _access(path: Any, mode: int, **kwargs: Any) -> bool:
         return False
 
 
+def _statvfs(path: Any) -> os.statvfs_result:
+    # As in `_access`, the read-only mounts are the rehearsal's own.
+    status = _looking(posix.statvfs)(path)
+    return os.statvfs_result((*status[:8], status.f_flag & ~os.ST_RDONLY, *status[9:], status.f_fsid))
+
+
 def _altering(function: Callable[..., Any]) -> Callable[..., Any]:
     def alter(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> Any:
         if not isinstance(path, int):
@@ -312,7 +318,7 @@ class _Entries:
 
 def install() -> None:
     replacements: dict[str, Callable[..., Any]] = {
-        **{name: _looking(getattr(posix, name)) for name in ("stat", "statvfs", "chdir", "listxattr", "getxattr")},
+        **{name: _looking(getattr(posix, name)) for name in ("stat", "chdir", "listxattr", "getxattr")},
         **{name: _looking(getattr(posix, name), follows=False) for name in ("lstat", "readlink")},
         **{name: _altering(getattr(posix, name)) for name in ("chmod", "chown", "utime", "truncate", "setxattr")},
         **dict.fromkeys(("remove", "unlink"), _remove),
@@ -325,6 +331,7 @@ def install() -> None:
         "open": _open_descriptor,
         "rmdir": _rmdir,
         "scandir": _Entries,
+        "statvfs": _statvfs,
         "symlink": _symlink,
     }
     for name, function in replacements.items():
