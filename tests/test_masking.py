@@ -13,6 +13,7 @@ from tests.fakes.environments import found
     [
         ("swift sft --hub_token abc123 --lr 1", "swift sft --hub_token *** --lr 1"),
         ("--wandb-api-key=abc123", "--wandb-api-key=***"),
+        ("--pin 1234 --vault_otp=987654 passcode: 4321", "--pin *** --vault_otp=*** passcode: ***"),
         ("https://me:pw@example.com/x?sig=abc&n=1", "https://***@example.com/x?sig=***&n=1"),
         ("export HF_TOKEN='abc123'", "export HF_TOKEN='***'"),
         ('{"password": "abc123"}', '{"password": "***"}'),
@@ -39,6 +40,7 @@ def test_what_looks_like_a_secret(text, expected):
     [
         "ms-swift 4.6.0",
         "--max_new_tokens 512",
+        "--dataloader_pin_memory 2 --pin true --max_grad_clipping 10 --hotpot 30",
         "TOKENIZERS_PARALLELISM=false",
         "it has no key 'foo'",
         "unexpected token: x",

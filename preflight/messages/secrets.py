@@ -23,10 +23,13 @@ class _Named(enum.Enum):
 
 
 #: A name without one of these holds no secret. That is quicker to test than the patterns below.
-_STEMS = ("token", "secret", "pass", "pwd", "credential", "key", "auth", "cookie", "_sk", "_ak", "_pat")
-_PASSWORD = r"(?:password|passwd|passphrase|secret|credential)s?_"
+_STEMS = (
+    *("token", "secret", "pass", "pwd", "credential", "key", "auth", "cookie"),
+    *("_sk", "_ak", "_pat", "_pin", "-pin", "otp"),
+)
+_PASSWORD = r"(?:password|passwd|passphrase|passcode|secret|credential)s?_"
 _CREDENTIAL_KEY = r"(?:api|access|private|account|wandb|swanlab|auth|license)_?keys?_"
-_LAST_WORD = r"(?:token|._pass|._pwd|._sk|_authorization)_(?:(?:read|write|ro|rw|prod|dev|test|\d+)_)?$"
+_LAST_WORD = r"(?:token|._pass|._pwd|._sk|_authorization|_pin|_t?otp)_(?:(?:read|write|ro|rw|prod|dev|test|\d+)_)?$"
 _ANY_WORD = r"token_|_(?:keys?|auth|cookie|ak|pat|pass)_"
 #: These say where a secret is kept or how it is used.
 _ABOUT_A_SECRET = r"_(?:file|path|dir|url|uri|endpoint|name|type|len|length|stdin|sock)_$"
@@ -99,7 +102,7 @@ def spans(text: str) -> Iterator[Span]:
 
 @lru_cache(maxsize=4096)
 def _named(name: str) -> _Named:
-    if not any(stem in name.lower() for stem in _STEMS):
+    if not any(stem in f"_{name}".lower() for stem in _STEMS):
         return _Named.OTHER
     # --hub-token, hubToken and HUB_TOKEN all become _hub_token_.
     words = "_" + re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name[-100:]).strip("_").lower() + "_"
