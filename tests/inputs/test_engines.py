@@ -145,6 +145,12 @@ def test_mindspeeds_instruction_data(workspace):
     assert_says(workspace, command, "data.files", "fail", "different numbers of rows")
 
 
+def test_a_placeholder_for_the_data_is_one_finding(workspace):
+    command = megatron(workspace, "--data-path your data path --is-instruction-dataset", script="posttrain_gpt.py")
+    (finding,) = (each for each in workspace.check(*command.split()).findings if each.id == "data.files")
+    assert "The dataset your data path lacks" in finding.message
+
+
 @pytest.mark.parametrize(
     ("flags", "status", "text"),
     [

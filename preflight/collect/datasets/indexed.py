@@ -19,26 +19,33 @@ _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC = b"MMIDIDX\0\0"
 _TOKEN_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 8: 2}
 _MOST_PREFIXES = 1000
+_ANY_PACKED_INDEX = "_packed_*_document.idx"
 
 
 def of_job(job: Job) -> Iterator[Dataset]:
-    settings = job.settings.trainer
     if job.trainer == "mindformers":
         yield from _mindrecord(job)
-        return
-    is_packed = "is_instruction_dataset" in settings
-    for option in ("data_path", "train_data_path", "valid_data_path") if settings.lacks("mock_data", "sft") else ():
-        # Weights and prefixes alternate. MindSpeed-LLM also splits at commas.
-        words = (
-            [word for text in found.texts for word in re.split("[, ]", text)] if (found := settings.get(option)) else []
-        )
-        for name in [word for word in words if not re.fullmatch(r"[\d.]*", word)][:_MOST_PREFIXES]:
-            prefix = absolute(job, name)
-            if prefix and not os.path.exists(prefix) and not is_written_first(job, os.path.dirname(prefix)):
-                dataset = Dataset(name, prefix, settings.place(option), option == "valid_data_path")
-                # Another script may take the same flag for data of its own.
-                is_usual = job.subcommand in ("pretrain_gpt", "posttrain_gpt")
-                yield from _prefix(dataset._replace(as_read=is_usual), prefix, is_packed)
+    elif job.settings.trainer.lacks("mock_data", "sft"):
+        for option in ("data_path", "train_data_path", "valid_data_path"):
+            yield from _of_option(job, option)
+
+
+def _of_option(job: Job, option: str) -> list[Dataset]:
+    settings = job.settings.trainer
+    # Weights and prefixes alternate. MindSpeed-LLM also splits at commas.
+    words = [word for text in found.texts for word in re.split("[, ]", text)] if (found := settings.get(option)) else []
+    names = [word for word in words if not re.fullmatch(r"[\d.]*", word)][:_MOST_PREFIXES]
+    # Another script may take the same flag for data of its own.
+    is_usual = job.subcommand in ("pretrain_gpt", "posttrain_gpt")
+    datasets: list[Dataset] = []
+    for name in names:
+        prefix = absolute(job, name)
+        if prefix and not os.path.exists(prefix) and not is_written_first(job, os.path.dirname(prefix)):
+            dataset = Dataset(name, prefix, settings.place(option), option == "valid_data_path", as_read=is_usual)
+            datasets += _prefix(dataset, prefix, "is_instruction_dataset" in settings)
+    # Where none of them is there, as with a placeholder such as "your data path", that has one cause.
+    absent = [each for each in datasets if each.faults and each.faults[0].column.endswith(_ANY_PACKED_INDEX)]
+    return [absent[0]._replace(name=" ".join(names))] if absent and len(absent) == len(names) else datasets
 
 
 def _prefix(dataset: Dataset, prefix: str, is_packed: bool) -> Iterator[Dataset]:
@@ -53,7 +60,7 @@ def _prefix(dataset: Dataset, prefix: str, is_packed: bool) -> Iterator[Dataset]
     )
     pairs = [_pair(dataset, f"{folder}/{stem}") for stem in dict.fromkeys(each[1] for each in found if each)]
     if not pairs and dataset.as_read:
-        yield dataset._replace(faults=(DatasetFault(Defect.MISSING_PART, column=f"{start}_packed_*_document.idx"),))
+        yield dataset._replace(faults=(DatasetFault(Defect.MISSING_PART, column=start + _ANY_PACKED_INDEX),))
     elif len({each.rows for each in pairs if each.rows}) > 1:
         yield dataset._replace(
             faults=(DatasetFault(Defect.UNEQUAL_PARTS, names=tuple(str(each.rows) for each in pairs)),)
