@@ -90,10 +90,10 @@ def _kind_of_check(argv: Sequence[str], settings: Settings, cwd: str) -> object:
 @contextlib.contextmanager
 def _remembering_versions(folder: str, kind_of_check: object) -> Iterator[None]:
     store, key = cache.Cache(folder), ("versions", kind_of_check)
-    ANSWERS.earlier = store.recall(key, Mapping[str, bool]) or {}
+    ANSWERS.earlier = dict(store.recall(key, tuple[tuple[str, bool], ...]) or ())
     yield
     if ANSWERS.needed != ANSWERS.earlier:
-        store.remember(key, dict(ANSWERS.needed), [], 0)
+        store.remember(key, tuple(ANSWERS.needed.items()), [], 0)
 
 
 def _after_a_bug(error: Exception, masker: Masker, settings: Settings) -> Report:

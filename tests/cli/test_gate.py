@@ -244,3 +244,14 @@ def test_a_plain_check_imports_no_more_than_it_needs(workspace):
     }
     assert "preflight.runner" in done.stdout.split()
     assert slow.intersection(done.stdout.splitlines()[-1].split()) == set()
+
+
+def test_a_repeat_check_remembers_how_versions_compare(workspace):
+    workspace.install_torch()
+    workspace.install("torchvision", "0.1.0", requires=["torch==1.0.0"])
+    code = "import sys, preflight; print(preflight.check(quick=True).status, 'packaging.specifiers' in sys.modules)"
+    first, _, third = (
+        subprocess.check_output([sys.executable, "-c", code], env=workspace.env, cwd=workspace.cwd, text=True).split()
+        for _ in range(3)
+    )
+    assert (first[1], third) == ("True", [first[0], "False"])

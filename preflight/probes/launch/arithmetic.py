@@ -140,6 +140,10 @@ def _ranks_do_not_fit(s: Situation, equation: _Equation) -> str:
         needs = trn("{sizes} needs exactly {count} rank.", "{sizes} needs exactly {count} ranks.", needed, sizes=sizes)
     else:
         needs = tr("{sizes} needs a multiple of {count} ranks.", sizes=sizes, count=needed)
+        kinds = [term.factor.parallelism for term in _worth_showing(equation.parts)]
+        if all(kinds):
+            why = tr("Under {kinds}, that many work on each batch together.", kinds=listed(map(tr, kinds)))
+            needs = sentences(needs, why)
     if not per_node or world % per_node:
         return sentences(needs, tr("This launch has {world}.", world=world))
     has = trn(

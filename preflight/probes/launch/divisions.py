@@ -5,6 +5,8 @@ from typing import NamedTuple, Optional
 
 from preflight.facts.place import Place
 from preflight.facts.tool_settings import ToolSettings
+from preflight.facts.trainer_settings import CONTEXT, PIPELINE, TENSOR
+from preflight.messages import tr_later
 
 
 class Count(str, Enum):
@@ -30,15 +32,25 @@ class Factor(NamedTuple):
     #: For a constant or a changed count: a template with {count} that names it in a message.
     unit: str = ""
     place: Optional[Place] = None
+    #: For a parallel size: the field's name for what it sets.
+    parallelism: str = ""
 
 
 RANKS, REPLICAS = Factor(of=Count.RANKS), Factor(of=Count.REPLICAS)
 HEADS, KV_HEADS = Factor(of=Count.HEADS), Factor(of=Count.KV_HEADS)
+_PARALLELISM = {
+    **dict.fromkeys((TENSOR, "vllm_tensor_parallel_size", "ds_tensor_parallel_size"), tr_later("tensor parallelism")),
+    PIPELINE: tr_later("pipeline parallelism"),
+    **dict.fromkeys((CONTEXT, "ring_attn_size"), tr_later("context parallelism")),
+    **dict.fromkeys(("sequence_parallel_size", "ulysses_sequence_parallel_size"), tr_later("sequence parallelism")),
+}
 
 
 def factor(settings: ToolSettings, name: str, default: Optional[int] = None) -> Optional[Factor]:
     number = settings.size(name, default)
-    return Factor(settings.spelling(name), number, place=settings.place(name)) if number else None
+    if not number:
+        return None
+    return Factor(settings.spelling(name), number, place=settings.place(name), parallelism=_PARALLELISM.get(name, ""))
 
 
 class Relation(str, Enum):

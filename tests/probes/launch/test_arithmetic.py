@@ -16,7 +16,8 @@ seeded = settings(
 def test_the_whole_finding(bench):
     found = bench.problems(f"torchrun --nnodes 2 pretrain.py {TP} 2 {PP} 2 --micro-batch-size 1 --global-batch-size 3")
     message = (
-        f"{TP} 2 x {PP} 2 needs a multiple of 4 ranks. This launch has 2 (2 nodes x 1). Megatron stops at start-up."
+        f"{TP} 2 x {PP} 2 needs a multiple of 4 ranks. Under tensor parallelism and pipeline parallelism, that many"
+        " work on each batch together. This launch has 2 (2 nodes x 1). Megatron stops at start-up."
     )
     hint = f"Set {TP} to 1. Or start 2 processes on each node."
     assert found == [Finding("launch.parallel-sizes", Status.FAIL, message, hint, rule="megatron-ranks")]
