@@ -171,6 +171,8 @@ class Attempt(NamedTuple):
     ending: Optional[Ending] = None
     #: What was evaluated, where that was no import statement: a dotted name, or the start of a reporter.
     expression: Optional[str] = None
+    #: One of these packages had tried to reach the network, which the job may have and the import has not.
+    wanted_network: bool = False
 
     @property
     def top_modules(self) -> tuple[str, ...]:

@@ -1,4 +1,5 @@
 import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -187,3 +188,26 @@ def test_a_folder_that_the_import_makes_may_be_gone_but_not_blocked(workspace):
     assert workspace.check().summary.imports == "remembered"
     workspace.write("logs")
     assert problems(workspace.check()) == {"packages.import": "fail"}
+
+
+@pytest.mark.parametrize(("on_refusal", "expected"), [("pass", {}), ("raise", {"packages.import": "warn"})])
+def test_a_package_reaches_no_server_as_it_is_imported(workspace, on_refusal, expected):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        download = f"try:\n    socket.create_connection({server.getsockname()})\nexcept OSError:\n    {on_refusal}"
+        workspace.install_torch()
+        workspace.install("kernels", "1.0", f"import socket\n{download}")
+        workspace.write("train.py", "import torch, kernels")
+        assert problems(workspace.check("python", "train.py")) == expected
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_a_second_import_of_a_package_that_failed_half_way_is_no_second_fault(workspace):
+    registers_once = "import sys\nassert not hasattr(sys, 'registered'), 'registered twice'\nsys.registered = True\n"
+    workspace.install_torch(code=f"{registers_once}import backend")
+    workspace.install("backend", "1.0", "raise ImportError('libbackend.so: cannot open shared object file')")
+    workspace.install("peft", "0.17.0", "import torch")
+    workspace.write("train.py", "import torch\nimport peft")
+    (finding,) = workspace.check("python", "train.py").blocking
+    assert "libbackend.so" in finding.message

@@ -8,6 +8,7 @@ can take memory on them. QUESTION, unless empty, goes to ask_installed.py after 
 
 import contextlib
 import ctypes
+import errno
 import importlib
 import importlib.util
 import os
@@ -16,7 +17,8 @@ import traceback
 from typing import Any
 
 ANSWERS = os.fdopen(os.dup(1), "w")
-#: Each variable that was read, and "sys.argv", with the modules whose top level was running then.
+NETWORK = "(network)"
+#: Each variable that was read, "sys.argv" and NETWORK, with the modules whose top level was running then.
 READERS: "dict[str, set[str]]" = {}
 OPENED: "set[str]" = set()
 WRITTEN: "set[str]" = set()
@@ -24,6 +26,8 @@ LOOKED_FOR: "set[str]" = set()
 LISTED: "set[str]" = set()
 #: Top-level modules that were asked for, found or not.
 SOUGHT: "set[str]" = set()
+#: Each package whose own import failed half-way, with that failure.
+HALF_IMPORTED: "dict[str, dict[str, Any]]" = {}
 
 
 def say(**facts: object) -> None:
@@ -86,6 +90,17 @@ def audit(event: str, arguments: Any) -> None:
         note_path(WRITTEN if event == "os.mkdir" else LOOKED_FOR, arguments[0])
     elif event == "os.rename":
         note_path(WRITTEN, arguments[1])
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        if arguments[0] not in (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", os.uname().nodename):
+            refuse_network()
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        refuse_network()  # On the loopback too, where a proxy may listen.
+
+
+def refuse_network() -> None:
+    """Some packages download a kernel or send telemetry as they are imported, and preflight is offline."""
+    note_reader(NETWORK)
+    raise OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH))
 
 
 class NotedStat:
@@ -164,14 +179,25 @@ def describe(error: BaseException) -> "dict[str, object]":
     root = chain[-1]
     if type(root).__name__ == "UserCodeNeededError":
         return {"needs_user_module": str(root)}
+    through = tuple(name for name in packages if name not in ("__main__", __name__, "importlib", "None"))
+    for position, name in enumerate(through):
+        # Importing it again fails in other ways, such as on an operator that is already registered.
+        if name in HALF_IMPORTED:
+            first = HALF_IMPORTED[name]
+            return {**first, "through": through[:position] + first["through"][first["through"].index(name) :]}
     text = f"{type(root).__name__}: {root}"
-    return {
+    failure = {
         "error": text if len(text) <= 2000 else text[:2000].rpartition(" ")[0],  # Half a secret would not be masked.
-        "through": tuple(name for name in packages if name not in ("__main__", __name__, "importlib", "None")),
+        "through": through,
         "missing": root.name if isinstance(root, ModuleNotFoundError) else None,
         "lacking": root.name if isinstance(root, ImportError) else getattr(root, "user_module", None),
         "read": sorted(name for name, readers in READERS.items() if readers.intersection(failing)),
+        # A package that got nothing may fail later, in another of its modules.
+        "wanted_network": not isinstance(root, ModuleNotFoundError)
+        and any(reader.partition(".")[0] in packages for reader in READERS.get(NETWORK, ())),
     }
+    HALF_IMPORTED.update((name, failure) for name in through if name not in sys.modules)
+    return failure
 
 
 class LoadedObject(ctypes.Structure):

@@ -149,6 +149,7 @@ class RealImport(NamedTuple):
             user_module=blamed,
             after=next(others, None),
             depends_on=next((name for name in message["read"] if name in self.unsettled), None),
+            wanted_network=message["wanted_network"],
         )
 
     def _imports(self, result: _Result) -> Imports:
@@ -227,7 +228,10 @@ class RealImport(NamedTuple):
 
 def _job_may_differ(attempt: Attempt) -> bool:
     """The job may fare otherwise than our child did."""
-    return bool(attempt.after or attempt.depends_on) or attempt.outcome is Outcome.NEEDS_USER_CODE
+    return (
+        bool(attempt.after or attempt.depends_on or attempt.wanted_network)
+        or attempt.outcome is Outcome.NEEDS_USER_CODE
+    )
 
 
 def _will_end_alike(attempt: Attempt) -> bool:

@@ -203,6 +203,8 @@ def _why_unsure(attempt: Attempt) -> str:
         return tr("The job first runs {path}, which may prevent this.", path=attempt.after)
     if attempt.depends_on:
         return tr("It reads {name}, which may differ in the job.", name=attempt.depends_on)
+    if attempt.wanted_network:
+        return tr("It tried to reach the network, which preflight does not allow and the job may have.")
     if attempt.wanted.place:
         return tr("The job's own code runs first, and may prevent this.")
     return tr("The job may not need it.")
