@@ -190,3 +190,12 @@ def test_a_snapshot_keeps_no_value_of_an_unknown_flag(workspace):
     ).stdout
     assert json.loads(out)["facts"]["job"]["command"] == ["torchrun", "--rdzv_id", "job7", "--use_wandb"]
     assert "0ff1ce" not in out
+
+
+def test_a_launcher_script_that_bash_is_given_need_not_be_on_the_path(workspace):
+    workspace.write("msrun_launcher.sh")
+    workspace.write("a.py")
+    report = workspace.check("bash", "msrun_launcher.sh", "a.py --fast", "8", quick=True)
+    assert [
+        each.message for each in report.blocking if each.subject == "msrun_launcher.sh" or "PATH" in each.message
+    ] == []

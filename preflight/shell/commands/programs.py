@@ -112,7 +112,8 @@ def _start_shell(call: Call, words: list[Word], script: Script | None = None) ->
     elif "s" in options or not rest:
         script, shell.state.input = Script("", shell.state.input, origin=shell.place), UNKNOWN_TEXT
     elif program_name(rest[0].text) == _MSRUN_LAUNCHER:
-        call.words = rest
+        # The shell looks for its script in the working directory, which PATH need not name.
+        call.words = [rest[0] if "/" in rest[0].text else rest[0]._replace(text=f"./{rest[0].text}"), *rest[1:]]
         _record(call)
         return
     else:
