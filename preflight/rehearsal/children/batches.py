@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import re
 import time
@@ -17,6 +18,7 @@ _IGNORED_LABEL = -100
 #: Besides tensors with a column for each token, a batch that can be shortened has only these.
 _SHORTENS_WITH = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _LEAST_COLUMNS = 16
+_FIRST_SEQUENCES = 4
 _POSITIONS = re.compile(r"(?!.*vis).*(wpe|position_embeddings|embed_positions)")
 
 
@@ -53,9 +55,16 @@ def hardest(loader: Any, vocabulary: float, positions: float) -> Any:
     if sampler is None or not isinstance(loader, data.DataLoader) or isinstance(dataset, data.IterableDataset):
         return None
     largest, deadline = None, time.monotonic() + order.scan_seconds
+    # torch's own, which a trainer that packs rows may have replaced.
+    fetcher = data._utils.fetch._MapDatasetFetcher(dataset, True, loader.collate_fn, loader.drop_last)
     for indices in sampler:
-        fetch = getattr(dataset, "__getitems__", None)
-        batch = loader.collate_fn(fetch(indices) if fetch else [dataset[index] for index in indices])
+        try:
+            batch = fetcher.fetch(indices)
+        except Exception:
+            if not _loader_can_make(loader, indices):
+                raise
+            events.emit("batches_left")
+            break
         note_labels(batch)
         ids = _ids(batch)
         if ids is not None and (int(ids.max()) >= vocabulary or ids.shape[1] > positions):
@@ -66,6 +75,17 @@ def hardest(loader: Any, vocabulary: float, positions: float) -> Any:
             events.emit("batches_left")
             break
     return largest
+
+
+def _loader_can_make(loader: Any, indices: Any) -> bool:
+    """The job's loader may succeed where we failed, through its workers' set-up or a way of its own to iterate."""
+    alone = copy.copy(loader)
+    vars(alone).update(batch_sampler=[indices], num_workers=min(loader.num_workers, 1), persistent_workers=False)
+    try:
+        next(iter(alone))
+    except Exception:
+        return False
+    return True
 
 
 def shortened(batch: Any, positions: float) -> Any:
@@ -83,23 +103,27 @@ def shortened(batch: Any, positions: float) -> Any:
     for key in per_token:
         batch[key] = batch[key][..., columns]
     for key in set(_SHORTENS_WITH[:2]) & set(others):
-        batch[key] = torch.searchsorted(columns, batch[key].long()).to(batch[key].dtype)
+        batch[key] = torch.searchsorted(columns, batch[key].long()).unique().to(batch[key].dtype)
     return batch
 
 
 def _telling_columns(batch: Any, ids: Any, most: int) -> Any:
-    """The start of each sequence, its first labels, and the largest token."""
+    """The start and the first labels of a few sequences, the largest token and the last one."""
     torch = library("torch")
-    starts = [[0] for _ in ids]
+    starts, single = [[0] for _ in ids], (int(ids.max(0).values.argmax()), ids.shape[1] - 1)
     positions, labels = batch.get("position_ids"), batch.get("labels")
     if torch.is_tensor(positions) and positions.shape == ids.shape:  # Several sequences may be packed in one row.
         starts = [sorted({0, *(row == 0).nonzero().flatten().tolist()}) for row in positions]
+        starts = [
+            sorted({*each[:_FIRST_SEQUENCES], *(max(start for start in each if start <= column) for column in single)})
+            for each in starts
+        ]
     labelled = labels != _IGNORED_LABEL if torch.is_tensor(labels) and labels.shape == ids.shape else ids >= 0
     marks = {start + int(row[start:].int().argmax()) for row, each in zip(labelled, starts) for start in each}
     span = max(2, most // (2 * len(marks)))
     columns = {start + step for each in starts for start in each for step in (0, 1)}
     columns |= {mark + step for mark in marks for step in range(-1, span)}
-    columns |= {int(ids.max(0).values.argmax()), ids.shape[1] - 1}
+    columns.update(single)
     return torch.tensor(sorted(column for column in columns if 0 <= column < ids.shape[1]))
 
 
