@@ -11,7 +11,7 @@ PEERS = (["env-doctor", "check"], ["cuda-doctor", "diagnose"], ["mlenvdoctor", "
 SCRIPT = """\
 #!/bin/bash
 set -euo pipefail
-MODEL=${MODEL:-7b}
+MODEL=${MODEL:-tiny}
 OUTPUT=output/$(basename "$MODEL")
 mkdir -p "$OUTPUT"
 swift sft --model "$MODEL" --model_type llama --template default --dataset rows.jsonl \\
@@ -24,9 +24,12 @@ def measure(bench: Bench) -> None:
     (bench.scratch / "train.py").write_text("import torch\nimport torchvision\n")
     launch = ["--", "torchrun", "--nproc_per_node", "1", "--master_port", "29517", "train.py", "--output_dir", "out"]
     (bench.scratch / "train.sh").write_text(SCRIPT)
+    script, swift = [*check, "--", "bash", "train.sh"], bench.swift_job()
     ours = {
-        "repeat check of a script with a model and a dataset": bench.timer(
-            [*check, "--", "bash", "train.sh"], **bench.swift_job()
+        "repeat check of a script with a model and a dataset": bench.timer(script, **swift),
+        "the same, with a 7B model whose weights are missing": bench.timer(script, MODEL="7b", **swift),
+        "the same script through preflight.check()": bench.timer(
+            [bench.python, "-c", "import preflight; preflight.check(['bash', 'train.sh'])"], **swift
         ),
         "repeat check": bench.timer(check),
         "check --quick": bench.timer([*check, "--quick"]),
@@ -36,7 +39,7 @@ def measure(bench: Bench) -> None:
             [bench.python, "-c", "import preflight; preflight.check()"]
         ),
     }
-    times = medians({**{" ".join(peer): bench.timer(peer) for peer in PEERS}, **ours})
+    times = medians({**{" ".join(peer): bench.timer(peer) for peer in PEERS}, **ours}, rounds=15)
     fastest = min(seconds for name, seconds in times.items() if name not in ours)
     for name, seconds in times.items():
         show(name, f"{seconds:.3f} s" + f"  {fastest / seconds:.1f} x the fastest peer" * (name in ours))

@@ -32,7 +32,7 @@ def measure(bench: Bench) -> None:
         show(f"{model}: first rehearsal, and the tiny model's real run", f"{first:.1f} s, {real:.1f} s")
         show(f"{model}: peak memory of all its processes", f"{peak / 2**30:.2f} GiB")
     plain = [word for word in rehearsal if word != "--rehearse"]
-    times = medians({"repeat with --rehearse": bench.timer(rehearsal), "repeat without": bench.timer(plain)})
+    times = medians({"repeat with --rehearse": bench.timer(rehearsal), "repeat without": bench.timer(plain)}, rounds=41)
     for name, seconds in times.items():
         show(name, f"{seconds:.3f} s")
 
