@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from preflight.collect import reading, variables
+from preflight.collect import reading, variables, workers
 from preflight.facts.rehearsal import Obstacle
 from preflight.facts.script import UNKNOWN_TEXT
 from preflight.facts.snapshot import Snapshot
+from preflight.launch.launchers import msrun_launcher
 from preflight.probes.engine.rehearsed import obstacle_in
 from preflight.probes.engine.situation import Situation
 from preflight.rehearsal.order import Folders, Order
@@ -31,6 +32,7 @@ _OFFLINE = {
     **dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "CLEARML_OFFLINE_MODE"), "1"),
     **dict.fromkeys(("WANDB_MODE", "SWANLAB_MODE"), "disabled"),
     **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "TP_SOCKET_IFNAME"), "lo"),
+    "DO_NOT_TRACK": "1",
     "COMET_START_ONLINE": "0",
     "NEPTUNE_MODE": "offline",
     "NCCL_NET": "Socket",
@@ -62,7 +64,9 @@ class RehearsedLaunch(NamedTuple):
 
 
 def obstacle(s: Situation, command: Command) -> Obstacle | None:
-    if known := obstacle_in(s):
+    # The hooks serve any Python program that the user names, such as `tune run` or `xtuner train`.
+    is_other_program = not s.job.launcher and workers.python_program(s.job, command, s.stack.python)
+    if known := obstacle_in(s, is_python=bool(is_other_program)):
         return known
     if not command.words or not command.words[0].known or not os.path.isdir(command.cwd or ""):
         return Obstacle.NO_PROGRAM
@@ -93,7 +97,10 @@ def launch_of(snapshot: Snapshot, command: Command, order: Order, ranks: int) ->
     # Whoever names an environment with --python means its programs too.
     if os.path.dirname(reading.program("python", env) or "") != os.path.dirname(python):
         env["PATH"] = os.pathsep.join([os.path.dirname(python), *os.get_exec_path(env)])
-    program = _program(words, job.script, job.module)
+    # MindFormers' msrun_launcher.sh takes the program and its arguments as one word.
+    is_one_word = os.path.basename(words[0]) == "msrun_launcher.sh" and len(words) > 1
+    apart = [each.text for each in msrun_launcher.evaluated(command.words[1])] if is_one_word else words
+    program = _program([text.replace(UNKNOWN_TEXT, "1") for text in apart], job.script, job.module)
     on_several_nodes = (job.processes.nodes or 1) > 1 or job.processes.may_be_remote
     if program and job.launcher in ("deepspeed", "ds") and (order.device_is_missing or on_several_nodes):
         # DeepSpeed's launcher counts devices, and logs in to the hosts of its hostfile.

@@ -120,7 +120,7 @@ def _job_line(s: Situation) -> str:
     sizes = {template: getattr(job.parallel, name) for name, template in _PARALLEL_SIZES.items()}
     parts = [
         job.launcher,
-        job.trainer if job.trainer not in (job.launcher, None) and job.script else None,
+        job.trainer if job.trainer not in (job.launcher, None) and (job.script or job.module) else None,
         " x ".join(filter(None, [nodes, ranks])),
         *(tr(template, size=count) for template, count in sizes.items() if count and count > 1),
         job.model and job.model.name,

@@ -18,7 +18,9 @@ WRAPPERS = names(
     "srun sbatch salloc mpirun mpiexec uv poetry pdm pipenv pixi conda mamba micromamba "
     "ssh docker podman singularity apptainer ray"
 )
-LAUNCHERS = names("swift megatron llamafactory-cli lmf torchrun accelerate deepspeed ds msrun msrun_launcher.sh trl")
+LAUNCHERS = names(
+    "swift megatron llamafactory-cli lmf torchrun accelerate deepspeed ds msrun msrun_launcher.sh trl axolotl"
+)
 #: Programs that run recipes of their own, which preflight does not read.
 RECIPE_RUNNERS = names("make gmake just")
 #: Programs that are given a command and start it themselves, where the script's bash does not see it.

@@ -3,14 +3,18 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from preflight.facts.codec import decode
 from preflight.facts.rehearsal import Change, Rehearsal, RehearsalOutcome, Stage
+from tests.rehearsal.test_no_harm import eventually
 
 pytestmark = pytest.mark.integration
 
@@ -136,3 +140,132 @@ def test_the_order_for_a_device_measures_two_depths_with_the_true_weights(job):
     assert (seen.outcome, Change.WIDTH in seen.changes) == (RehearsalOutcome.PASSED, False)
     assert [(each.layers, each.true_layers) for each in seen.measurements] == [(2, 16), (3, 16)]
     assert all(each.step_seconds > 0 for each in seen.measurements)
+
+
+LAZY_ROWS = """
+import torch
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 40
+    def __getitem__(self, index):
+        return {"input_ids": [5] * (3 + torch.utils.data.get_worker_info().id)}
+    def map(self, *args, **kwargs):
+        return self
+load_dataset = lambda *args, **kwargs: Rows()
+"""
+
+
+def test_rows_that_only_a_worker_can_read_do_not_block(job):
+    job.insert(LAZY_ROWS)
+    seen = job.rehearse(SCRIPT.format("tiny") + " --dataloader_num_workers 1")
+    assert seen.outcome is RehearsalOutcome.PASSED, seen.failure
+
+
+AXOLOTL = """
+base_model: ./7b
+datasets: [{path: rows.jsonl, type: chat_template}]
+chat_template: chatml
+adapter: qlora
+load_in_4bit: true
+lora_r: 8
+lora_alpha: 16
+lora_target_linear: true
+sequence_len: 2048
+sample_packing: true
+attn_implementation: flash_attention_2
+bf16: auto
+optimizer: adamw_bnb_8bit
+micro_batch_size: 2
+gradient_accumulation_steps: 1
+learning_rate: 0.0002
+num_epochs: 1
+"""
+
+
+def test_axolotl_packs_rows_without_a_device(job, environment):
+    job = Job(job.folder, environment("axolotl"))
+    (job.folder / "qlora.yml").write_text(AXOLOTL)
+    seen = job.rehearse("axolotl train qlora.yml")
+    assert (seen.outcome, seen.steps) == (RehearsalOutcome.PASSED, 2), (seen.failure, seen.suspects)
+    assert {"quantization", "half precision"} <= set(seen.set_aside)
+    (job.folder / "qlora.yml").write_text(AXOLOTL.replace("lora_target_linear: true", "lora_target_modules: [query]"))
+    seen = job.rehearse("axolotl train qlora.yml")
+    assert (seen.outcome, "query" in seen.failure.error) == (RehearsalOutcome.FAILED, True)
+
+
+RUN_MINDFORMER = """
+import sys
+from mindformers.core.context import build_context
+from mindformers.tools.register import MindFormerConfig
+build_context(MindFormerConfig(sys.argv[2]))
+"""
+
+
+@pytest.mark.parametrize(("mode", "outcome"), [(0, RehearsalOutcome.PASSED), (7, RehearsalOutcome.FAILED)])
+def test_mindformers_validates_its_config(environment, tmp_path, mode, outcome):
+    job = Job(tmp_path, environment("mindformers"))
+    (tmp_path / "run_mindformer.py").write_text(RUN_MINDFORMER)
+    (tmp_path / "msrun_launcher.sh").write_text("exit 1")
+    (tmp_path / "a.yaml").write_text(f"run_mode: finetune\ncontext: {{mode: {mode}, device_target: Ascend}}\n")
+    (tmp_path / "train.sh").write_text("bash msrun_launcher.sh 'run_mindformer.py --config a.yaml' 8")
+    seen = job.rehearse("bash train.sh")
+    assert (seen.outcome, seen.stages[-1]) == (outcome, Stage.ARGUMENTS), seen.failure
+
+
+#: Waits at one stage, and says so in the rehearsal's temporary folder.
+PAUSES = """
+import os, tempfile, time, datasets
+owner, name = {}
+def pause(*args, **kwargs):
+    open(os.path.join(tempfile.gettempdir(), "paused"), "w").close()
+    time.sleep(600)
+setattr(owner, name, pause)
+"""
+STAGES = {
+    Stage.IMPORT: "t, 'HfArgumentParser'",
+    Stage.ARGUMENTS: "t.TrainingArguments, '__post_init__'",
+    Stage.MODEL: "t.LlamaForCausalLM, 'post_init'",
+    Stage.DATA: "datasets.Dataset, '_map_single'",
+    Stage.SETUP: "t.TrainerCallback, 'on_init_end'",
+    Stage.STEP: "t.TrainerCallback, 'on_optimizer_step'",
+    Stage.EVALUATION: "t.TrainerCallback, 'on_prediction_step'",
+    Stage.SAVE: "t.TrainerCallback, 'on_save'",
+    Stage.RESUME: "t.Trainer, '_load_optimizer_and_scheduler'",
+    Stage.ENDING: "t.TrainerCallback, 'on_train_end'",
+}
+
+
+@pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.value)
+def test_two_rehearsals_that_are_interrupted_and_killed_at_a_stage_leave_nothing(job, stage):
+    script = job.folder / "train.py"
+    script.write_text(script.read_text().replace("(args,) =", PAUSES.format(STAGES[stage]) + "(args,) ="))
+    launch = f"{SCRIPT.format('tiny')} --max_steps 2 --eval_strategy epoch --dataloader_num_workers 1".split()
+    before = files_of(job.folder)
+    with tempfile.TemporaryDirectory() as temporary:
+        words = [
+            *without_a_network(),
+            sys.executable,
+            "-m",
+            "preflight",
+            "check",
+            "--quick",
+            "--rehearse",
+            "--",
+            *launch,
+        ]
+        checks = {
+            number: subprocess.Popen(words, env={**job.env, "TMPDIR": temporary}, cwd=job.folder)
+            for number in (signal.SIGINT, signal.SIGKILL)
+        }
+        assert eventually(lambda: len(list(Path(temporary).glob("*/tmp/paused"))) == 2)
+        started = [each for check in checks.values() for each in psutil.Process(check.pid).children(recursive=True)]
+        for number, check in checks.items():
+            check.send_signal(number)
+        assert [check.wait(60) for check in checks.values()] == [-number for number in checks]
+        assert eventually(lambda: not os.listdir(temporary))
+        assert eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
+    assert files_of(job.folder) == before
+
+
+def files_of(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}

@@ -341,3 +341,18 @@ def test_run_rehearses_a_later_stage_that_is_only_named_for_training(w):
     w.write("train.sh", "python train.py\ntorchrun other.py\n")
     done = w.run("run", "--rehearse", "--quick", "--ignore=device.*,cuda.*,launch.*", "--", "bash", "train.sh")
     assert (done.returncode, "FAIL rehearsal.run" in done.stderr) == (1, True)
+
+
+def test_any_python_program_that_the_user_names_is_rehearsed(w):
+    w.write(w.python.parent / "tune", f"#!{w.python}\n{TRAINS}", executable=True)
+    finding = found(w.check("tune", "run", "lora", rehearse=True, quick=True), "rehearsal.run")
+    assert (finding.status, "It made 2 steps." in finding.message) == ("pass", True)
+
+
+def test_a_client_that_waits_for_the_network_at_the_exit_hides_no_failure(w):
+    telemetry = "import atexit, socket, threading\ndef flush():\n    try:\n        socket.gethostbyname('a.invalid')\n"
+    w.install(
+        "telemetry", "1.0", f"{telemetry}    except OSError:\n        threading.Event().wait()\natexit.register(flush)"
+    )
+    finding = rehearsed(w, "import telemetry\n{}['label']")
+    assert (finding.status, "KeyError: 'label'" in finding.message) == ("fail", True)

@@ -15,6 +15,7 @@ from preflight.shell.command import Word
 _READERS = {
     "accelerate": "accelerate",
     "accelerate-launch": "accelerate",
+    "axolotl": "axolotl",
     "deepspeed": "deepspeed",
     "ds": "deepspeed",
     "llamafactory-cli": "llamafactory",
@@ -32,6 +33,7 @@ _READERS = {
 MODULES = {
     "accelerate.commands.accelerate_cli": "accelerate",
     "accelerate.commands.launch": "accelerate-launch",
+    "axolotl.cli.main": "axolotl",
     "deepspeed.launcher.runner": "deepspeed",
     "llamafactory.cli": "llamafactory-cli",
     "mindspore.parallel.cluster.run": "msrun",

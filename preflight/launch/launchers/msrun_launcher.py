@@ -45,11 +45,11 @@ def read(builder: JobBuilder, words: Sequence[Word]) -> None:
     ):
         flags.pop("master_addr", None)
     settings = ToolSettings(flags, complete=names is not None, style=NameStyle.VARIABLE)
-    msrun.start(builder, settings, _evaluated(words[0]) if words else ())
+    msrun.start(builder, settings, evaluated(words[0]) if words else ())
     builder.set(options={})
 
 
-def _evaluated(command: Word) -> list[Word]:
+def evaluated(command: Word) -> list[Word]:
     """The words that the script's `eval` makes of its first argument."""
     try:
         texts = shlex.split(command.text.replace("\\\n", ""))

@@ -29,6 +29,7 @@ _BY_NAME = {
     r"(^|\.)swift\.cli\._megatron\.(pt|sft|rlhf|export)$": "swift_megatron",
     r"(^|\.)swift\.cli\.(pt|sft|rlhf|infer|deploy|export|rollout)$": "swift",
     r"(^|\.)llamafactory\.launcher$": "llamafactory",
+    r"(^|\.)axolotl\.cli\.train$": "axolotl",
     r"(^|\.)run_mindformer$": "mindformers",
     r"(^|\.)openrlhf\.cli\.train_\w+$": "openrlhf",
     r"(^|\.)verl\.trainer\.\w+$": "verl",

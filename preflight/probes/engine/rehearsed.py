@@ -38,10 +38,10 @@ _FORESEEN_BY = {
 }
 
 
-def obstacle_in(s: Situation) -> Obstacle | None:
-    """Why the launch cannot be rehearsed, as far as the snapshot tells."""
+def obstacle_in(s: Situation, *, is_python: bool = False) -> Obstacle | None:
+    """Why the launch cannot be rehearsed, as far as the snapshot tells. `is_python` vouches for an unknown program."""
     job, model = s.job, s.snapshot.model
-    if not job.launcher or not job.trains:
+    if not (job.launcher or is_python) or not job.trains:
         return Obstacle.NO_LAUNCH
     if job.elsewhere not in (None, "srun", "sbatch") or s.stack.python.apart:
         return Obstacle.ELSEWHERE

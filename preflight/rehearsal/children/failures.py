@@ -7,6 +7,7 @@ import contextlib
 import linecache
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -100,6 +101,7 @@ def _usage_error(original: Any, parser: Any, message: str) -> Any:
 
 
 def say_what_was_read() -> None:
+    signal.setitimer(signal.ITIMER_REAL, 0)  # guards.py may have set it, to end a wait at the exit.
     modules = list(sys.modules.items())
     files = {getattr(module, "__dict__", {}).get("__file__") for _, module in modules} | overlay.inputs
     # Python takes `__file__` away from a script that has ended.

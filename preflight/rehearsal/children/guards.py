@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+import signal
 import sys
 from typing import Any, NoReturn
 
@@ -15,9 +16,12 @@ from .patching import after_import, do_nothing, wrap
 _LOOPBACK = re.compile(r"|localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
 #: Programs that frameworks start in order to look at the machine or to compile a kernel.
 _HARMLESS = re.compile(
-    r"python[\d.]*|torchrun|accelerate|deepspeed|swift|trl|llamafactory-cli|lmf|uname|which|lscpu|ldconfig|nvidia-smi"
-    r"|npu-smi|cc|c\+\+|gcc|g\+\+|clang(\+\+)?|ld|nvcc|ptxas|cuobjdump|ninja"
+    r"python[\d.]*|torchrun|accelerate|deepspeed|swift|trl|llamafactory-cli|lmf|axolotl|uname|which|lscpu|ldconfig"
+    r"|nvidia-smi|npu-smi|cc|c\+\+|gcc|g\+\+|clang(\+\+)?|ld|nvcc|ptxas|cuobjdump|ninja"
 )
+_SECONDS_TO_EXIT = 10
+
+_refused: set[str] = set()
 
 
 def _calling_files() -> list[str]:
@@ -30,6 +34,7 @@ def _calling_files() -> list[str]:
 
 
 def _refuse(kind: str, number: int) -> NoReturn:
+    _refused.add(kind)
     events.emit_once("refused", kind=kind, files=_calling_files())
     raise OSError(number, f"{os.strerror(number)} in a rehearsal")
 
@@ -61,6 +66,18 @@ def _patch_socket(socket: Any) -> None:
         wrap(socket.socket, name, to_address)
     for name in ("getaddrinfo", "gethostbyname", "gethostbyname_ex"):
         wrap(socket, name, look_up)
+
+
+def _shutdown(original: Any) -> Any:
+    """As Python exits, a telemetry client may wait for ever to send what it has queued. This ends that wait."""
+
+    def give_up(*_: object) -> None:
+        if "network" in _refused:
+            raise TimeoutError("There is no network in a rehearsal")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_EXIT, 1)
+    return original()
 
 
 def _is_ours(pid: int) -> bool:
@@ -124,6 +141,7 @@ def _patch_hub(owner: Any, *names: str) -> None:
 
 def install() -> None:
     after_import("socket", _patch_socket)
+    after_import("threading", lambda module: wrap(module, "_shutdown", _shutdown))
     after_import("subprocess", lambda module: wrap(module.Popen, "__init__", _popen))
     for name in ("system", "execv", "execve", "posix_spawn", "posix_spawnp"):
         wrap(os, name, _start)

@@ -3,6 +3,7 @@
 import gc
 
 from . import (
+    axolotl_config,
     checkpoints,
     events,
     failures,
@@ -24,6 +25,6 @@ def install() -> None:
     gc.set_threshold(100_000)
     for part in (failures, overlay, native_files, guards, launchers, other_trainers):
         part.install()
-    for part in (sample, small_model, checkpoints, training, own_loop, no_device):
+    for part in (sample, small_model, checkpoints, training, own_loop, no_device, axolotl_config):
         part.install()
     events.emit("started")

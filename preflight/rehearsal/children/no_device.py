@@ -18,7 +18,7 @@ _ON_THE_CPU: dict[str, object] = {
     "ddp_backend": None,
     "fsdp": "",
 }
-_DEVICE_OPTIMIZER = re.compile(r"8bit|4bit|paged|bnb|apex|npu|xla|anyprecision")
+DEVICE_OPTIMIZER = re.compile(r"8bit|4bit|paged|bnb|apex|npu|xla|anyprecision")
 _DEVICE = re.compile(r"cuda|npu")
 #: accelerate's launcher hands these to the ranks.
 _SWITCHES = (
@@ -87,7 +87,7 @@ def _training_arguments(original: Any, self: Any) -> Any:
             if getattr(self, name, None):
                 set_aside("half precision" if "16" in name else name)
                 setattr(self, name, value)
-        if _DEVICE_OPTIMIZER.search(str(getattr(self.optim, "value", self.optim))):
+        if DEVICE_OPTIMIZER.search(str(getattr(self.optim, "value", self.optim))):
             set_aside(str(getattr(self.optim, "value", self.optim)))
             self.optim, self.optim_args = "adamw_torch", None
         self.use_cpu = True

@@ -40,6 +40,19 @@ def _patch_config(module: Any) -> None:
     wrap(getattr(module, "MindFormerConfig", None), "__init__", read)
 
 
+def _patch_context(module: Any) -> None:
+    """`build_context` sets up the device. Newer releases validate the config first."""
+
+    def validate(original: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        original(*args, **kwargs)
+        _arguments_are_valid()
+
+    if hasattr(module, "execute_validator"):
+        wrap(module, "execute_validator", validate)
+    else:
+        wrap(module, "build_context", _arguments_are_valid)
+
+
 def install() -> None:
     for package in ("megatron", "megatron.training"):
         after_import(f"{package}.arguments", lambda module: wrap(module, "parse_args", _parse_args))
@@ -49,6 +62,4 @@ def install() -> None:
             f"{package}.global_vars", lambda module: wrap(module, "set_global_variables", _arguments_are_valid)
         )
     after_import("mindformers.tools.register.config", _patch_config)
-    after_import(
-        "mindformers.core.context.build_context", lambda module: wrap(module, "build_context", _arguments_are_valid)
-    )
+    after_import("mindformers.core.context.build_context", _patch_context)
