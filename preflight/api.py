@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from preflight.errors import UsageError
@@ -11,7 +13,24 @@ from preflight.errors import UsageError
 if TYPE_CHECKING:
     from preflight.report import Report
 
+_OBJECTS_BETWEEN_SWEEPS = 100_000
 
+
+@contextlib.contextmanager
+def _collecting_less_garbage() -> Iterator[None]:
+    """Most of a check is imports, whose objects last. Sweeping them as they come would only cost time."""
+    before = gc.get_threshold()
+    if 0 < before[0] < _OBJECTS_BETWEEN_SWEEPS:
+        gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
+        try:
+            yield
+        finally:
+            gc.set_threshold(*before)
+    else:  # The program's own choice, or that of a check in another thread.
+        yield
+
+
+@_collecting_less_garbage()
 def check(
     command: str | Sequence[str | os.PathLike[str]] = (),
     *,

@@ -121,9 +121,10 @@ class _Gathering:
     def start(self, name: str, work: Callable[[], T], fallback: T) -> Task[T]:
         return Task(name, work, fallback, self.seconds, self.gaps)
 
-    def ask(self, name: str, work: Callable[[], T], unasked: T) -> Task[T]:
+    def ask(self, name: str, work: Callable[[], T], unasked: T, *, after_driver: bool = False) -> Task[T]:
         """For what only a host with accelerators can answer."""
-        return self.start(name, (lambda: unasked) if self.without_driver else work, unasked)
+        seconds = self.seconds + (self.driver_seconds if after_driver else 0)
+        return Task(name, (lambda: unasked) if self.without_driver else work, unasked, seconds, self.gaps)
 
     def ask_driver(self, name: str, ask: Callable[[Children, float], T], unasked: T) -> Task[T]:
         def work() -> T:
@@ -195,17 +196,22 @@ class _Gathering:
             lambda: stack.describe(known, plan, modules, env, self.children, self.cache, self.seconds),
             known,
         )
+        from_files: Mapping[str, FileVariable] = {}
+        if vendor is Vendor.NVIDIA and not self.runs_unseen(job):
+            from_files = self.do("network", lambda: nccl_conf.read(job_env), from_files)
+        backend_env = {**{name: each.value for name, each in from_files.items()}, **env}
+        # The NPUs' own ports are asked for once their driver has answered.
+        network = self.ask(
+            "network",
+            lambda: self.network(job, backend_env, vendor, npus),
+            None,
+            after_driver=vendor is Vendor.ASCEND,
+        )
         self.progress(tr("Asking the driver"))
         needed = not (job.cpu_only or job.elsewhere) and (job.needs_accelerator or plan.needs & {*catalogue.FRAMEWORKS})
         silence = drivers.wait(
             cuda.began + self.seconds, bool(needed), lambda: self.progress(tr("Still waiting for the driver"))
         )
-        over_nccl = vendor is Vendor.NVIDIA and not self.runs_unseen(job)
-        from_files: Mapping[str, FileVariable] = {}
-        if over_nccl:
-            from_files = self.do("network", lambda: nccl_conf.read(job_env), from_files)
-        backend_env = {**{name: each.value for name, each in from_files.items()}, **env}
-        network = self.ask("network", lambda: self.network(job, backend_env, vendor, npus), None)
         found = found._replace(
             mistakes=script.mistakes,
             env=variables.allowed(job_env),
