@@ -53,7 +53,7 @@ def test_which_commands_are_training_launches(bench, line, expected):
 
 
 def test_an_unknown_program_is_ordinary_training(bench):
-    assert bench.job("axolotl train a.yaml") == Job(command=("axolotl", "train", "a.yaml"), cwd=str(bench.folder))
+    assert bench.job("xtuner train a.yaml") == Job(command=("xtuner", "train", "a.yaml"), cwd=str(bench.folder))
 
 
 @pytest.mark.parametrize(
