@@ -79,7 +79,7 @@ class Cache:
                 if checksum.decode() != hashlib.sha256(body).hexdigest():
                     return None
                 entry = json.loads(body)
-                is_unchanged = entry["large"] and self._prefetch.has_found(entry["fingerprint"])
+                is_unchanged = self._prefetch.has_found(path, cwd, entry["fingerprint"])
                 if not (is_unchanged or self._is_current(path, entry, file.read(status.st_size), cwd)):
                     return None
             if _kinds(entry["looked_for"], cwd) != list(entry["looked_for"].values()):

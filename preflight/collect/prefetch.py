@@ -18,7 +18,7 @@ class Prefetch:
     def __init__(self, entries: Sequence[tuple[str, str]] = ()) -> None:
         """`entries` are the paths of entries, each with the folder that its relative paths count from."""
         self._process: subprocess.Popen[bytes] | None = None
-        self._printed = b""
+        self._entries, self._printed = entries, b""
         if entries and len(os.sched_getaffinity(0)) > 1:
             words = [sys.executable, "-I", "-S", stamp_files.__file__, *(word for entry in entries for word in entry)]
             with contextlib.suppress(OSError):
@@ -26,11 +26,12 @@ class Prefetch:
                     words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
                 )
 
-    def has_found(self, fingerprint: int) -> bool:
+    def has_found(self, entry: str, cwd: str, fingerprint: int) -> bool:
         """Never waits: the child may be held up by files that this check does not need."""
-        if self._process and self._process.stdout:
-            os.set_blocking(self._process.stdout.fileno(), False)
-            self._printed += self._process.stdout.read(2**12) or b""
+        if not (self._process and self._process.stdout and (entry, cwd) in self._entries):
+            return False
+        os.set_blocking(self._process.stdout.fileno(), False)
+        self._printed += self._process.stdout.read(2**12) or b""
         return b"%d" % fingerprint in self._printed.split(b"\n")[:-1]
 
     def close(self) -> None:

@@ -99,12 +99,12 @@ def large(tmp_path):
     with first.prefetching("kind"):
         first.remember("key", 1, files, time.time_ns(), folders=["package"], cwd=str(tmp_path))
 
-    def recall():
+    def recall(cwd=tmp_path):
         cache = Cache(folder)
         with cache.prefetching("kind"):
             if cache._prefetch._process:
                 cache._prefetch._process.wait()
-            return cache.recall("key", int, str(tmp_path)), "the cache" if cache._stamps else "the prefetch"
+            return cache.recall("key", int, str(cwd)), "the cache" if cache._stamps else "the prefetch"
 
     return recall
 
@@ -128,6 +128,10 @@ def test_the_prefetch_spares_a_check_its_own_look_at_unchanged_files(tmp_path, l
 def test_the_prefetch_hides_no_change(tmp_path, large, change):
     change(tmp_path / "package")
     assert large()[0] is None
+
+
+def test_the_prefetch_does_not_answer_for_another_working_folder(tmp_path, large):
+    assert large(tmp_path / "package")[0] is None
 
 
 @pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.999])
