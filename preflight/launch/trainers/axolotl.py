@@ -15,7 +15,7 @@ from preflight.launch.trainers import Program
 #: With one of these, the base model's folder need not hold a whole model that transformers can load.
 _LOADS_OTHERWISE = (
     *("base_model_config", "tokenizer_config", "overrides_of_model_config", "model_config"),
-    *("reinit_weights", "plugins", "sweep"),
+    *("cls_model_config", "revision_of_model", "reinit_weights", "plugins", "sweep"),
 )
 
 
@@ -35,7 +35,10 @@ def read(builder: JobBuilder, program: Program) -> None:
     builder.set(can_use_cpu=True)
     model = settings.get("base_model")
     if model and model.text:
-        trusts, is_plain = settings.switch("trust_remote_code"), settings.lacks(*_LOADS_OTHERWISE)
+        model_class = settings.text("type_of_model", settings.text("model_type", "AutoModel")) or ""
+        is_plain = settings.lacks(*_LOADS_OTHERWISE) and model_class.startswith("AutoModel")
+        trusts = settings.switch("trust_remote_code")
         name = ModelName(model.text, Hub.HUGGING_FACE, by_transformers=True, trusts_remote_code=trusts)
-        builder.set(model=name._replace(place=model.place, certain=is_plain))
+        # axolotl loads a .env file, which may move the hub's cache.
+        builder.set(model=name._replace(place=model.place, certain=is_plain, cache_known=False))
     builder.add_path(PathRole.OUTPUT, settings.text("output_dir"), settings.place("output_dir"))

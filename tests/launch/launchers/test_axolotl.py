@@ -29,7 +29,9 @@ def test_a_flag_outranks_the_config(bench):
     assert (bench.job(line).model.name, list(bench.paths(line, PathRole.OUTPUT))) == ("other", ["runs"])
 
 
-@pytest.mark.parametrize(("more", "certain"), [("", True), ("reinit_weights: true", False), ("plugins: [a.B]", False)])
+@pytest.mark.parametrize(
+    ("more", "certain"), [("", True), ("reinit_weights: true", False), ("model_type: MambaLMHeadModel", False)]
+)
 def test_the_model_is_in_doubt_where_it_may_be_loaded_in_another_way(bench, more, certain):
     bench.write("a.yml", CONFIG + more)
     assert bench.job("axolotl train a.yml").model.certain is certain
