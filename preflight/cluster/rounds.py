@@ -52,22 +52,22 @@ class _Rounds:
         while self.waited is None:
             # Those present vote whenever nobody has joined for a while, so a bad node need not wait for a late one.
             coordinator.await_joins(self.compared_at)
-            if self.vote_closes_the_gate(still_joining=True):
+            if self.hold_vote(still_joining=True):
                 return self.shared
         if len(coordinator.members) < 2:
             return self.shared
         self.shared = self.shared._replace(reachability=reachability.test(coordinator))
-        if self.vote_closes_the_gate() or not any(member.deep for member in coordinator.members.values()):
+        if self.hold_vote() or not any(member.deep for member in coordinator.members.values()):
             return self.shared
         self.record(coordinator.run_round(Broadcast(Round.DEEP, languages=self.languages)))
-        if not self.vote_closes_the_gate():
+        if not self.hold_vote():
             all_reduce, all_to_all = collectives.test(coordinator, self.problems)
             self.shared = self.shared._replace(all_reduce=all_reduce, all_to_all=all_to_all)
-            self.vote_closes_the_gate()
+            self.hold_vote()
         return self.shared
 
-    def vote_closes_the_gate(self, still_joining: bool = False) -> bool:
-        """Each node judges the same facts under its own settings.
+    def hold_vote(self, still_joining: bool = False) -> bool:
+        """Holds a vote, in which each node judges the same facts under its own settings. True if any gate closes.
 
         A vote changes the facts when it brings new findings, or a node joins or is lost meanwhile. Then it is repeated.
         """
@@ -112,7 +112,10 @@ class _Rounds:
         )
 
     def remarks(self, blocking: bool) -> tuple[Remark, ...]:
-        """The members' findings that close their gates, or else the others, by id. Failures and rare ones first."""
+        """Merges the members' own findings into one `Remark` for each id. Failures and rare ones come first.
+
+        `blocking` takes the findings that close their node's gate, and otherwise the rest.
+        """
         members = self.coordinator.members
         by_id: dict[str, dict[int, Problem]] = {}
         for member_id in members:

@@ -1,4 +1,7 @@
-"""Lower bounds on a job's memory. Unlike the estimate, they hold whatever we do not know, so they can fail a job."""
+"""Lower bounds on a job's memory, in bytes.
+
+Unlike the estimate, they are true whatever we do not know, so they can fail a job.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +61,7 @@ def trained(inputs: Inputs) -> int:
 
 
 def state(inputs: Inputs) -> Terms:
-    """Weights, gradients and optimizer state on each rank. Empty where the launch does not decide them."""
+    """Bytes of weights, gradients and optimizer state on a rank. Empty where the launch does not decide them."""
     training, loaded, count, ranks = inputs.job.training, weights(inputs), trained(inputs), inputs.ranks
     if loaded is None or ranks is None or training.parameter_offload:
         return {}
@@ -97,7 +100,7 @@ def _model_parallel(inputs: Inputs, loaded: float, ranks: int) -> Terms:
 
 
 def with_rows(inputs: Inputs, recipe: Recipe, held: Terms) -> Terms:
-    """`held` together with what the known rows must take, at the moment when that is the most."""
+    """`held`, the bytes from `state`, plus what a batch of the dataset's rows must take, when that is the most."""
     if not recipe.is_exact:
         return held
     work = recipe.workload

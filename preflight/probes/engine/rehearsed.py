@@ -39,7 +39,10 @@ _FORESEEN_BY = {
 
 
 def obstacle_in(s: Situation, *, is_python: bool = False) -> Obstacle | None:
-    """Why the launch cannot be rehearsed, as far as the snapshot tells. `is_python` vouches for an unknown program."""
+    """Why the launch cannot be rehearsed, as far as the snapshot tells.
+
+    `is_python` says that the program, though no launcher that we know, is written in Python.
+    """
     job, model = s.job, s.snapshot.model
     if not (job.launcher or is_python) or not job.trains:
         return Obstacle.NO_LAUNCH

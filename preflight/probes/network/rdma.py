@@ -58,7 +58,7 @@ def _switched_off_by(s: Situation) -> str | None:
 
 
 def _obstacle(s: Situation, network: Network, selected: list[RdmaPort], usable: list[RdmaPort]) -> Verdict | None:
-    """What leaves NCCL without any port."""
+    """What leaves NCCL without any port. The caller takes its words, and decides whether it warns or fails."""
     ports = network.rdma_ports or ()
     active = [port for port in ports if port.active]
     if not ports:

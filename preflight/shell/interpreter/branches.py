@@ -1,4 +1,8 @@
-"""`if`, `case`, `&&` and `||`."""
+"""`if`, `case`, `&&` and `||`.
+
+Where a condition cannot be decided, both ways are followed, and their states are joined afterwards. `mark` is the point
+from which those states differ, and `shell.undecided_depth` counts the undecided conditions around the current command.
+"""
 
 from __future__ import annotations
 
@@ -20,27 +24,30 @@ def outcomes(state: State) -> tuple[State | None, State | None]:
     return state, failed
 
 
-def _note_handler(shell: Shell, tried: range) -> None:
-    """After the code that handles a failure of `tried`. Unless it ends in an error, the failure is tolerated."""
+def _note_handler(shell: Shell, guarded: range) -> None:
+    """Call it after the code that handles a failure of the recorded commands with these numbers.
+
+    Unless that code ends in an error, their failure is tolerated.
+    """
     if (shell.state.status or 0) <= 0:
-        shell.recording.tolerated.update(tried)
+        shell.recording.tolerated.update(guarded)
 
 
 def run_if(shell: Shell, node: If) -> None:
     mark, undecided_depth = shell.state.mark(), shell.undecided_depth
     ended = []
-    start, tried = len(shell.recording.commands), range(0)
+    start, guarded = len(shell.recording.commands), range(0)
     for test, body in node.branches:
         shell.run_condition(test)
-        tried = tried or range(start, len(shell.recording.commands))
+        guarded = guarded or range(start, len(shell.recording.commands))
         negated = bool(test) and test[-1].pipelines[-1].negated
         succeeded, failed = outcomes(shell.state)
         shell.undecided_depth += bool(succeeded and failed)
         if succeeded:
             shell.run_block(body)
             if negated:
-                _note_handler(shell, tried)
-                tried = range(0)
+                _note_handler(shell, guarded)
+                guarded = range(0)
         if not failed:
             break
         if succeeded:
@@ -49,7 +56,7 @@ def run_if(shell: Shell, node: If) -> None:
     else:
         shell.state.status = shell.state.status if node.otherwise else 0
         shell.run_block(node.otherwise)
-        _note_handler(shell, tried)
+        _note_handler(shell, guarded)
     shell.state = join([shell.state, *ended], mark)
     shell.undecided_depth = undecided_depth
 
@@ -88,16 +95,16 @@ def run_chain(shell: Shell, pipelines: list[Pipeline]) -> None:
     skipping: list[State] = []
     start = len(shell.recording.commands)
     for pipeline in pipelines:
-        tried = range(start, len(shell.recording.commands))
+        guarded = range(start, len(shell.recording.commands))
         if pipeline.joined_by:
             undecided = shell.state.status is None or (
                 shell.state.status == PRESUMED_SUCCESS and pipeline.joined_by == "||"
             )
             shell.undecided_depth += undecided and shell.state.alive
             pairs = [outcomes(state) for state in (shell.state, *skipping)]
-            wanted = 1 if pipeline.joined_by == "||" else 0  # Which of each pair runs this pipeline.
-            running = [path for pair in pairs if (path := pair[wanted])]
-            skipping = [path for pair in pairs if (path := pair[1 - wanted])]
+            succeeded, failed = ([path for path in paths if path] for paths in zip(*pairs))
+            runs_on_failure = pipeline.joined_by == "||"
+            running, skipping = (failed, succeeded) if runs_on_failure else (succeeded, failed)
             skipping = [join(skipping, mark)] if skipping else []
             if not running:
                 shell.state = shell.state.copy()
@@ -106,14 +113,14 @@ def run_chain(shell: Shell, pipelines: list[Pipeline]) -> None:
             shell.state = join(running, mark)
             if not skipping:
                 shell.undecided_depth = undecided_depth
-            elif wanted:
+            elif runs_on_failure:
                 shell.undecided_depth += 1
         last = pipeline is pipelines[-1]
         shell.condition_depth += not last
         shell.run_pipeline(pipeline)
         shell.condition_depth -= not last
         if pipeline.joined_by == "||":
-            _note_handler(shell, tried)
+            _note_handler(shell, guarded)
     presumed = shell.state.alive and shell.state.status == PRESUMED_SUCCESS and shell.undecided_depth == undecided_depth
     shell.state = join([shell.state, *skipping], mark)
     if presumed:
