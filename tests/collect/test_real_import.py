@@ -211,3 +211,12 @@ def test_a_second_import_of_a_package_that_failed_half_way_is_no_second_fault(wo
     workspace.write("train.py", "import torch\nimport peft")
     (finding,) = workspace.check("python", "train.py").blocking
     assert "libbackend.so" in finding.message
+
+
+def test_another_package_s_refused_connection_excuses_no_failure(workspace):
+    ask = "def ask():\n    try:\n        socket.gethostbyname('a.invalid')\n    except OSError:\n        pass\n"
+    in_a_thread = "thread = threading.Thread(target=ask)\nthread.start()\nthread.join()"
+    workspace.install_torch(code=f"import socket, threading\n{ask}{in_a_thread}")
+    workspace.install("peft", "0.17.0")
+    workspace.write("train.py", "import torch\nfrom peft import Absent")
+    assert problems(workspace.check("python", "train.py")) == {"packages.import": "fail"}

@@ -90,7 +90,7 @@ def audit(event: str, arguments: Any) -> None:
         note_path(WRITTEN if event == "os.mkdir" else LOOKED_FOR, arguments[0])
     elif event == "os.rename":
         note_path(WRITTEN, arguments[1])
-    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"):
         if arguments[0] not in (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", os.uname().nodename):
             refuse_network()
     elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
@@ -182,7 +182,7 @@ def describe(error: BaseException) -> "dict[str, object]":
     through = tuple(name for name in packages if name not in ("__main__", __name__, "importlib", "None"))
     for position, name in enumerate(through):
         # Importing it again fails in other ways, such as on an operator that is already registered.
-        if name in HALF_IMPORTED:
+        if name in HALF_IMPORTED and name not in sys.modules:
             first = HALF_IMPORTED[name]
             return {**first, "through": through[:position] + first["through"][first["through"].index(name) :]}
     text = f"{type(root).__name__}: {root}"
@@ -192,9 +192,9 @@ def describe(error: BaseException) -> "dict[str, object]":
         "missing": root.name if isinstance(root, ModuleNotFoundError) else None,
         "lacking": root.name if isinstance(root, ImportError) else getattr(root, "user_module", None),
         "read": sorted(name for name, readers in READERS.items() if readers.intersection(failing)),
-        # A package that got nothing may fail later, in another of its modules.
+        # A package whose download was refused may fail later, in another of its modules.
         "wanted_network": not isinstance(root, ModuleNotFoundError)
-        and any(reader.partition(".")[0] in packages for reader in READERS.get(NETWORK, ())),
+        and any(reader.partition(".")[0] in through for reader in READERS.get(NETWORK, ())),
     }
     HALF_IMPORTED.update((name, failure) for name in through if name not in sys.modules)
     return failure
