@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from preflight.facts.job import Import
 from preflight.facts.paths import Hub, ModelName, PathRole
 from preflight.facts.tool_settings import UNKNOWN, Setting
@@ -11,6 +13,7 @@ from preflight.launch.configs.documents import Dialect
 from preflight.launch.configs.files import read_config
 from preflight.launch.flags import is_flag, read_flags
 from preflight.launch.trainers import Program
+from preflight.shell.command import Word
 
 #: With one of these, the base model's folder need not hold a whole model that transformers can load.
 _LOADS_OTHERWISE = (
@@ -23,12 +26,11 @@ def read(builder: JobBuilder, program: Program) -> None:
     builder.set(trainer="axolotl", subcommand="train")
     builder.add("packages", "axolotl")
     builder.add("imports", Import("axolotl.train"))
-    words, config = program.arguments, UNKNOWN
-    for number, word in enumerate(words):
-        is_a_value = number and is_flag(words[number - 1]) and "=" not in words[number - 1].text
-        if word.text.endswith((".yaml", ".yml")) and not is_flag(word) and not is_a_value:
-            config = read_config(builder, Setting.of(word.text, "", word.place), "axolotl", Dialect.YAML)
-    settings = config.under(read_flags(words))
+    named = _config_among(program.arguments)
+    config = (
+        read_config(builder, Setting.of(named.text, "", named.place), "axolotl", Dialect.YAML) if named else UNKNOWN
+    )
+    settings = config.under(read_flags(program.arguments))
     if settings.switch("use_ray"):
         ray.start_workers(builder)
     # axolotl itself falls back on the CPU.
@@ -42,3 +44,11 @@ def read(builder: JobBuilder, program: Program) -> None:
         # axolotl loads a .env file, which may move the hub's cache.
         builder.set(model=name._replace(place=model.place, certain=is_plain, cache_known=False))
     builder.add_path(PathRole.OUTPUT, settings.text("output_dir"), settings.place("output_dir"))
+
+
+def _config_among(words: Sequence[Word]) -> Word | None:
+    """A YAML file right after an option is that option's value, unless it is the only one."""
+    files = [at for at, word in enumerate(words) if word.text.endswith((".yaml", ".yml")) and not is_flag(word)]
+    alone = [at for at in files if not at or not is_flag(words[at - 1]) or "=" in words[at - 1].text]
+    is_sure = len(files) == 1 and all(word.known for word in words) and words[files[0] - 1].text != "--sweep"
+    return words[alone[0]] if alone else words[files[0]] if is_sure else None

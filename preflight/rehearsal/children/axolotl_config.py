@@ -14,17 +14,26 @@ _HALF_PRECISION = ("bf16", "fp16", "bfloat16", "float16", "fp8", "tf32")
 _QUANTIZATION = ("load_in_4bit", "load_in_8bit")
 #: axolotl turns these on by itself, unless the config mentions them.
 _LORA_KERNELS = ("lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel")
-_FOR_A_DEVICE = re.compile(
-    r"deepspeed|fsdp\w*|torch_compile|\w+_attention|attn_implementation|flash_attn_\w+|liger_\w+|cut_cross_entropy"
-    r"|lora_\w+_kernel|activation_offloading|\w+_parallel_size|dp_\w+_size"
-)
+#: Keys of the config, by the name under which the report lists what they turn on.
+_FOR_A_DEVICE = {
+    "deepspeed": r"deepspeed",
+    "fsdp": r"fsdp\w*|dp_\w+_size",
+    "torch_compile": r"torch_compile\w*",
+    "flash_attention_2": r"(?!sdp|eager)\w+_attention|attn_implementation|flash_attn_\w+",
+    "use_liger_kernel": r"liger_\w+",
+    "triton": r"lora_\w+_kernel|cut_cross_entropy",
+    "offloading": r"activation_offloading",
+    "parallelism": r"\w+_parallel_size",
+}
 _DEVICE_PLUGIN = re.compile(r"axolotl\.integrations\.(liger|cut_cross_entropy|kernels)\.")
 
 
 def _without_a_device(config: Any) -> None:
-    for name in [name for name in config if _FOR_A_DEVICE.fullmatch(name) and config[name] != "sdpa"]:
-        if config.pop(name):
-            set_aside(name)
+    for feature, keys in _FOR_A_DEVICE.items():
+        for key in [key for key in config if re.fullmatch(keys, key) and config[key] not in ("sdpa", "eager")]:
+            value = config.pop(key)
+            if value and (value is True or value != 1):
+                set_aside(feature)
     if any(map(config.get, _HALF_PRECISION)):
         set_aside("half precision")
     if any(map(config.get, _QUANTIZATION)):
@@ -43,7 +52,7 @@ def _prepare_plugins(original: Any, config: Any, *args: Any, **kwargs: Any) -> A
     if order.device_is_missing:
         with events.own_work():
             for plugin in [each for each in config.get("plugins") or () if _DEVICE_PLUGIN.match(str(each))]:
-                set_aside(plugin.split(".")[2])
+                set_aside("use_liger_kernel" if "liger" in plugin else "triton")
                 config["plugins"].remove(plugin)
             _without_a_device(config)
     return original(config, *args, **kwargs)

@@ -68,16 +68,16 @@ def _patch_socket(socket: Any) -> None:
         wrap(socket, name, look_up)
 
 
-def _shutdown(original: Any) -> Any:
+def _shutdown(original: Any) -> None:
     """As Python exits, a telemetry client may wait for ever to send what it has queued. This ends that wait."""
 
     def give_up(*_: object) -> None:
         if "network" in _refused:
             raise TimeoutError("There is no network in a rehearsal")
 
+    original()  # It waits for the job's own threads. The exit handlers come next.
     signal.signal(signal.SIGALRM, give_up)
-    signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_EXIT, 1)
-    return original()
+    signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_EXIT, _SECONDS_TO_EXIT)
 
 
 def _is_ours(pid: int) -> bool:

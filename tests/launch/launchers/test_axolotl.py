@@ -11,6 +11,7 @@ CONFIG = "base_model: models/qwen\noutput_dir: out\n"
         ("axolotl train a.yml --num-processes 4", "accelerate", 4),
         ("axolotl train a.yml -- --multi_gpu --num_processes 2", "accelerate", 2),
         ("axolotl train --launcher torchrun a.yml -- --nproc_per_node 8", "torchrun", 8),
+        ("axolotl train --num-processes 2 --debug a.yml", "accelerate", 2),
         ("axolotl train a.yml --launcher=python --sweep grid.yml", "python", 1),
         ("python -m axolotl.cli.main train a.yml --no-accelerate", "python", 1),
         ("torchrun --nproc_per_node 2 -m axolotl.cli.train a.yml", "torchrun", 2),
