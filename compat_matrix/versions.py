@@ -69,21 +69,21 @@ def pep440(version: str | None) -> Version | None:
         return None
 
 
-class Answers:
-    """What `packaging` said of ranges and markers. Importing those parts of it can take a tenth of a repeat check."""
+class Comparisons:
+    """A memo of what `packaging` says of ranges and markers. Importing those parts of it is slow."""
 
     def __init__(self) -> None:
-        #: Those of an earlier check, and those that this process has needed.
-        self.earlier: Mapping[str, bool] = {}
-        self.needed: dict[str, bool] = {}
+        #: Results from an earlier check, and all that this process has used.
+        self.remembered: Mapping[str, bool] = {}
+        self.used: dict[str, bool] = {}
 
-    def to(self, question: object, ask: Callable[[], bool]) -> bool:
-        key = repr(question)
-        self.needed[key] = self.earlier[key] if key in self.earlier else ask()
-        return self.needed[key]
+    def result(self, operands: object, compare: Callable[[], bool]) -> bool:
+        key = repr(operands)
+        self.used[key] = self.remembered[key] if key in self.remembered else compare()
+        return self.used[key]
 
 
-ANSWERS = Answers()
+COMPARISONS = Comparisons()
 
 
 @cache
@@ -110,7 +110,7 @@ def satisfies(version: str | None, wanted: str, *, strictly: bool = False) -> bo
     if parsed is None:
         return None
     compared = Version(parsed.base_version) if parsed.is_prerelease and not strictly else parsed
-    return ANSWERS.to((version, wanted, strictly), lambda: _contains(wanted, compared))
+    return COMPARISONS.result((version, wanted, strictly), lambda: _contains(wanted, compared))
 
 
 def is_final(version: str | None) -> bool:
@@ -147,7 +147,7 @@ class Declared(NamedTuple):
 
 @cache
 def is_range(wanted: str) -> bool:
-    return ANSWERS.to(wanted, lambda: _range(wanted) is not None)
+    return COMPARISONS.result(wanted, lambda: _range(wanted) is not None)
 
 
 @cache
@@ -160,7 +160,7 @@ def _holds(marker: str, values: tuple[tuple[str, str], ...]) -> bool:
         except ValueError:
             return False
 
-    return ANSWERS.to((marker, values), evaluate)
+    return COMPARISONS.result((marker, values), evaluate)
 
 
 @cache

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from compat_matrix.versions import ANSWERS
 from preflight.collect import cache, reading
+from preflight.collect.last_check import prepared_cache
 from preflight.errors import UsageError
 from preflight.facts.job import Job
 from preflight.facts.place import Place
@@ -68,8 +68,10 @@ def check(
     Facts hold no prose, so they are collected once and judged once for each language.
     """
     try:
-        with _remembering_versions(cache_folder(settings, env), _kind_of_check(argv, settings, cwd)):
-            observed = observe(argv, settings, env, cwd, progress, starts_here=start is not None)
+        # Checks of one kind mostly need the same things. Later words, such as a learning rate, do not count.
+        kind = cwd, argv[:2], settings.quick, settings.rehearse
+        with prepared_cache(cache_folder(settings, env), kind) as remembered:
+            observed = observe(argv, settings, env, cwd, progress, start is not None, remembered)
             reports = in_each(languages, lambda: report_on(observed, settings))
         if (start or reports[languages[0]].status is Status.FAIL) and not (settings.image or settings.snapshot):
             return _with_history(reports, observed, cache_folder(settings, env), start, cwd)
@@ -80,20 +82,6 @@ def check(
         masker = Masker()
         masker.learn(env, argv)
         return in_each(languages, partial(_after_a_bug, error, masker, settings))
-
-
-def _kind_of_check(argv: Sequence[str], settings: Settings, cwd: str) -> object:
-    """Checks of one kind mostly need the same things. Later words, such as a learning rate, do not count."""
-    return cwd, argv[:2], settings.quick, settings.rehearse
-
-
-@contextlib.contextmanager
-def _remembering_versions(folder: str, kind_of_check: object) -> Iterator[None]:
-    store, key = cache.Cache(folder), ("versions", kind_of_check)
-    ANSWERS.earlier = dict(store.recall(key, tuple[tuple[str, bool], ...]) or ())
-    yield
-    if ANSWERS.needed != ANSWERS.earlier:
-        store.remember(key, tuple(ANSWERS.needed.items()), [], 0)
 
 
 def _after_a_bug(error: Exception, masker: Masker, settings: Settings) -> Report:
@@ -166,6 +154,7 @@ def observe(
     cwd: str,
     progress: Callable[[str], None] = lambda _: None,
     starts_here: bool = False,
+    remembered: cache.Cache | None = None,
 ) -> Observed:
     """`starts_here` says that the job is about to start on this machine, as under `run`."""
     masker = Masker()
@@ -183,28 +172,27 @@ def observe(
         if not argv:
             return Observed(stored, masker, hosts)
     away = Away.QUEUED if stored else Away.ON_TARGET if argv and settings.image_is_implied else None
-    remembered = cache.Cache(cache_folder(settings, env))
-    with remembered.prefetching(_kind_of_check(argv, settings, cwd)):
-        from preflight.collect.gather import Invocation, gather  # The prefetch runs during this import.
+    remembered = remembered or cache.Cache(cache_folder(settings, env))
+    from preflight.collect.gather import Invocation, gather  # The cache's child works during this import.
 
-        invocation = Invocation(
-            argv,
-            env,
-            cwd,
-            remembered,
-            _python(settings, env),
-            settings.quick,
-            settings.timeout,
-            settings.image,
-            away,
-            settings.policy.matrix,
-        )
-        snapshot, job_env, command = gather(invocation, masker, progress, _import_probes)
-        if settings.rehearse:
-            from preflight.rehearsal.rehearse import Request, rehearse
+    invocation = Invocation(
+        argv,
+        env,
+        cwd,
+        remembered,
+        _python(settings, env),
+        settings.quick,
+        settings.timeout,
+        settings.image,
+        away,
+        settings.policy.matrix,
+    )
+    snapshot, job_env, command = gather(invocation, masker, progress, _import_probes)
+    if settings.rehearse:
+        from preflight.rehearsal.rehearse import Request, rehearse
 
-            request = Request(command, starts_here, settings.image, remembered, settings.timeout)
-            snapshot = rehearse(situation_of(snapshot, settings), request, masker, progress)
+        request = Request(command, starts_here, settings.image, remembered, settings.timeout)
+        snapshot = rehearse(situation_of(snapshot, settings), request, masker, progress)
     if snapshot.away and not hosts:
         from preflight.image.away import on_machine, with_a_stack, without_this_machine
 

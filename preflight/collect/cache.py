@@ -15,12 +15,12 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from preflight.collect import reading
 from preflight.collect.children.stamp_files import Stamps, change_time, fingerprint, packed, stamp, unpacked
-from preflight.collect.prefetch import Prefetch
+from preflight.collect.early_stamps import EarlyStamps
 from preflight.facts.codec import decode, encode
 from preflight.system.files import open_at_once
 from preflight.version import __version__
@@ -35,7 +35,7 @@ _TEMPORARY_SECONDS = 60
 #: A file's clock is coarser than ours.
 _CLOCK_SLACK_NS = 20_000_000
 #: Looking at fewer files takes less than starting a process for them.
-_WORTH_PREFETCHING = 500
+_LARGE_ENTRY_FILES = 500
 #: In place of the change time of a folder that must be listed again.
 _UNSETTLED = -1
 
@@ -51,21 +51,11 @@ def default_folder(env: Mapping[str, str]) -> str:
 class Cache:
     """It serves one check, and looks at each file behind its entries once."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, early: EarlyStamps | None = None) -> None:
         self.folder = folder
-        self._stamps, self._prefetch = Stamps(), Prefetch()
+        self._stamps, self._early = Stamps(), early or EarlyStamps()
         #: The large entries that were recalled or written, each with the folder that its relative paths count from.
-        self._large: dict[str, str] = {}
-
-    @contextlib.contextmanager
-    def prefetching(self, kind_of_check: object) -> Iterator[None]:
-        """Starts on the large entries that the last check of this kind used, and notes those that this one uses."""
-        key = "prefetch", kind_of_check
-        expected = self.recall(key, tuple[tuple[str, str], ...]) or ()
-        with contextlib.closing(Prefetch(expected)) as self._prefetch:
-            yield
-        if tuple(self._large.items()) != expected:
-            self.remember(key, tuple(self._large.items()), [], 0)
+        self.large_entries: dict[str, str] = {}
 
     def recall(self, key: object, kind: type[T], cwd: str = "") -> T | None:
         """Relative paths behind the entry count from `cwd`."""
@@ -79,7 +69,7 @@ class Cache:
                 if checksum.decode() != hashlib.sha256(body).hexdigest():
                     return None
                 entry = json.loads(body)
-                is_unchanged = self._prefetch.has_found(path, cwd, entry["fingerprint"])
+                is_unchanged = self._early.confirms(path, cwd, entry["fingerprint"])
                 if not (is_unchanged or self._is_current(path, entry, file.read(status.st_size), cwd)):
                     return None
             if _kinds(entry["looked_for"], cwd) != list(entry["looked_for"].values()):
@@ -92,15 +82,15 @@ class Cache:
         with contextlib.suppress(OSError):
             os.utime(path)  # The entries that were not used for longest make room.
         if entry["large"]:
-            self._large[path] = cwd
+            self.large_entries[path] = cwd
         return value
 
     def _is_current(self, path: str, entry: Mapping[str, Any], rest: bytes, cwd: str) -> bool:
         """Whether its files are unchanged, and its folders hold the same names."""
         listings, _, paths = rest.partition(b"\n")
         (files, folders), before = unpacked(paths), json.loads(listings)
-        as_written = fingerprint(entry["files"], [changed for changed, _ in before]) == entry["fingerprint"]
-        if not as_written or len(folders) != len(before) or hash(self._stamps.of(files, cwd)) != entry["files"]:
+        as_written = fingerprint(entry["files_hash"], [changed for changed, _ in before]) == entry["fingerprint"]
+        if not as_written or len(folders) != len(before) or hash(self._stamps.of(files, cwd)) != entry["files_hash"]:
             return False
         now = _listings(folders, before, self._stamps, cwd)
         if [names for _, names in now] != [names for _, names in before]:
@@ -134,15 +124,15 @@ class Cache:
             return
         entry = {
             "value": encode(value),
-            "files": hash(now),
-            "large": len(files) + len(folders) >= _WORTH_PREFETCHING,
+            "files_hash": hash(now),
+            "large": len(files) + len(folders) >= _LARGE_ENTRY_FILES,
             "looked_for": dict(zip(looked_for, _kinds(looked_for, cwd))),
             "made": dict(zip(made, _kinds(made, cwd))),
         }
         listings = _listings(folder_paths, [[_UNSETTLED, ""]] * len(folders), Stamps(), cwd)
         self._write(self._path(key), entry, listings, packed(file_paths, folder_paths))
         if entry["large"]:
-            self._large[self._path(key)] = cwd
+            self.large_entries[self._path(key)] = cwd
 
     def through(self, key: object, kind: type[T], work: Callable[[], tuple[T, list[str] | None]]) -> T:
         """The remembered value, or else a new one.
@@ -162,7 +152,7 @@ class Cache:
 
     def _write(self, path: str, entry: Mapping[str, Any], listings: Sequence[list[Any]], paths: bytes) -> None:
         body = json.dumps(
-            {**entry, "fingerprint": fingerprint(entry["files"], [changed for changed, _ in listings])}
+            {**entry, "fingerprint": fingerprint(entry["files_hash"], [changed for changed, _ in listings])}
         ).encode()
         whole = b"\n".join([hashlib.sha256(body).hexdigest().encode(), body, json.dumps(listings).encode(), paths])
         # Containers that share a cache also share process ids.

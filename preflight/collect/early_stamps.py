@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from preflight.collect.children import stamp_files
 
 
-class Prefetch:
+class EarlyStamps:
     def __init__(self, entries: Sequence[tuple[str, str]] = ()) -> None:
         """`entries` are the paths of entries, each with the folder that its relative paths count from."""
         self._process: subprocess.Popen[bytes] | None = None
@@ -26,8 +26,11 @@ class Prefetch:
                     words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
                 )
 
-    def has_found(self, entry: str, cwd: str, fingerprint: int) -> bool:
-        """Never waits: the child may be held up by files that this check does not need."""
+    def confirms(self, entry: str, cwd: str, fingerprint: int) -> bool:
+        """Whether the child has seen the entry's files with this fingerprint, and so unchanged.
+
+        It never waits: the child may be held up by files that this check does not need.
+        """
         if not (self._process and self._process.stdout and (entry, cwd) in self._entries):
             return False
         os.set_blocking(self._process.stdout.fileno(), False)

@@ -1,9 +1,11 @@
 import os
+import threading
 import time
 
 import pytest
 
 from preflight.collect.cache import Cache
+from preflight.collect.last_check import prepared_cache
 
 
 @pytest.fixture
@@ -88,33 +90,31 @@ def test_of_a_folder_the_names_count_and_of_a_path_looked_for_its_presence(tmp_p
 
 @pytest.fixture
 def large(tmp_path):
-    """Recalls an entry that rests on a thousand files, once the prefetch has looked at them. Says who looked."""
+    """Recalls an entry that rests on a thousand files, once the child has looked at them. Says who looked."""
     package, folder = tmp_path / "package", str(tmp_path / "cache")
     package.mkdir()
     files = [f"package/{number}.py" for number in range(1000)]
     for name in files:
         (tmp_path / name).touch()
     time.sleep(0.05)
-    first = Cache(folder)
-    with first.prefetching("kind"):
+    with prepared_cache(folder, "kind") as first:
         first.remember("key", 1, files, time.time_ns(), folders=["package"], cwd=str(tmp_path))
 
     def recall(cwd=tmp_path):
-        cache = Cache(folder)
-        with cache.prefetching("kind"):
-            if cache._prefetch._process:
-                cache._prefetch._process.wait()
-            return cache.recall("key", int, str(cwd)), "the cache" if cache._stamps else "the prefetch"
+        with prepared_cache(folder, "kind") as cache:
+            if cache._early._process:
+                cache._early._process.wait()
+            return cache.recall("key", int, str(cwd)), "the cache" if cache._stamps else "the child"
 
     return recall
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="There is no processor to spare.")
-def test_the_prefetch_spares_a_check_its_own_look_at_unchanged_files(tmp_path, large):
-    assert large() == (1, "the prefetch")
+def test_the_child_spares_a_check_its_own_look_at_unchanged_files(tmp_path, large):
+    assert large() == (1, "the child")
     (tmp_path / "package/__pycache__").mkdir()
     time.sleep(0.05)
-    assert [large(), large()] == [(1, "the cache"), (1, "the prefetch")]
+    assert [large(), large()] == [(1, "the cache"), (1, "the child")]
 
 
 @pytest.mark.parametrize(
@@ -125,12 +125,12 @@ def test_the_prefetch_spares_a_check_its_own_look_at_unchanged_files(tmp_path, l
         lambda package: (package / "new.py").touch(),
     ],
 )
-def test_the_prefetch_hides_no_change(tmp_path, large, change):
+def test_the_child_hides_no_change(tmp_path, large, change):
     change(tmp_path / "package")
     assert large()[0] is None
 
 
-def test_the_prefetch_does_not_answer_for_another_working_folder(tmp_path, large):
+def test_the_child_does_not_answer_for_another_working_folder(tmp_path, large):
     assert large(tmp_path / "package")[0] is None
 
 
@@ -139,3 +139,11 @@ def test_an_entry_that_was_cut_short_is_a_miss(tmp_path, large, share):
     entry = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
     os.truncate(entry, int(entry.stat().st_size * share))
     assert large()[0] is None
+
+
+def test_a_stalled_cache_does_not_hold_up_the_start_of_a_check(tmp_path, monkeypatch):
+    resumed = threading.Event()
+    monkeypatch.setattr(Cache, "recall", lambda *_: resumed.wait())
+    with prepared_cache(str(tmp_path), "kind") as cache:
+        assert cache.large_entries == {}
+    resumed.set()

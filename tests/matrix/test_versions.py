@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from compat_matrix.versions import (
-    Answers,
+    Comparisons,
     ascend_older,
     ascend_order,
     declared,
@@ -131,8 +131,11 @@ def test_an_option_or_an_address_is_no_range(text):
 
 
 def test_an_earlier_answer_is_not_asked_for_again():
-    first, second = Answers(), Answers()
-    assert [first.to(("2.8", wanted), lambda wanted=wanted: wanted == ">2") for wanted in (">2", "<2")] == [True, False]
-    second.earlier = first.needed
-    assert second.to(("2.8", "<2"), lambda: pytest.fail("It was asked again.")) is False
-    assert list(second.needed.values()) == [False]
+    first, second = Comparisons(), Comparisons()
+    assert [first.result(("2.8", wanted), lambda wanted=wanted: wanted == ">2") for wanted in (">2", "<2")] == [
+        True,
+        False,
+    ]
+    second.remembered = first.used
+    assert second.result(("2.8", "<2"), lambda: pytest.fail("It was asked again.")) is False
+    assert list(second.used.values()) == [False]
