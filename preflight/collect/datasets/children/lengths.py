@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .rules import Example
+from .examples import Example
 from .templates import Template
 
 MOST_LONGEST = 64

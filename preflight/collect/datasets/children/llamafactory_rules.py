@@ -10,8 +10,9 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from .column_types import ITEM
+from .examples import Example, message
 from .faults import DROPS_ON_ENCODING, STOPS, STOPS_AT_STEP, Fault
-from .rules import Example, Rules, message, wrong_type
+from .rules import Rules, wrong_type
 
 if TYPE_CHECKING:
     from .rules import Messages

@@ -15,8 +15,8 @@ from typing import Any
 
 from . import data_files, faults, lengths, libraries, templates
 from .batches import LongRow, Unreadable
+from .examples import Example
 from .faults import STOPS_AT_STEP, Fault, Spot
-from .rules import Example
 from .scan import Scan
 from .survey import Survey
 from .templates import Template

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from .column_types import shown_path, type_name
+from .examples import Example
 from .faults import STOPS, Fault
 
 if TYPE_CHECKING:
@@ -18,27 +19,6 @@ if TYPE_CHECKING:
 
 
 _MOST_FOLDERS = 2000
-
-
-class Example(NamedTuple):
-    #: With the roles system, user, assistant and tool.
-    messages: Sequence[dict[str, Any]] = ()
-    #: Of preference data: the whole conversation with the other answer.
-    rejected: Sequence[dict[str, Any]] = ()
-    tools: Any = None
-    #: The contents are joined as they are, without a template.
-    plain: bool = False
-    #: How many of the messages are the prompt. None where the answers are all that the assistant says.
-    prompt_length: int | None = None
-    #: Of a row that is tokenized already.
-    token_ids: Sequence[int] = ()
-
-    def texts(self) -> Iterator[str]:
-        return (str(message.get("content") or "") for message in [*self.messages, *self.rejected])
-
-
-def message(role: str, content: object) -> dict[str, Any]:
-    return {"role": role, "content": content}
 
 
 def wrong_type(column: str, value: object, wanted: str, effect: str = STOPS) -> Fault:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .batches import RowBatch
+from .examples import Example
 from .faults import STOPS_AT_STEP, Fault, Faults, Spot
 from .llamafactory_rules import LlamaFactoryRules
 from .row_groups import Forms
-from .rules import Example, Rules
+from .rules import Rules
 from .swift_rules import SwiftRules
 from .templates import Template
 from .trl_rules import TrlRules

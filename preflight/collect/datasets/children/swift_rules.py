@@ -10,8 +10,9 @@ import json
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from .examples import Example, message
 from .faults import DROPS, DROPS_ON_ENCODING, GOES_ON, STOPS, STOPS_AT_STEP, Fault, shown_name
-from .rules import Example, Rules, message, wrong_type
+from .rules import Rules, wrong_type
 
 if TYPE_CHECKING:
     from .rules import Messages

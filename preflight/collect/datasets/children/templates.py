@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import libraries
-from .rules import Example, message
+from .examples import Example, message
 from .tokenizer import Tokenizer
 
 if TYPE_CHECKING:

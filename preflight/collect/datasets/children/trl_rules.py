@@ -9,8 +9,9 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from .column_types import ITEM, shown_path
+from .examples import Example, message
 from .faults import STOPS, STOPS_AT_STEP, Fault
-from .rules import Example, Rules, message, wrong_type
+from .rules import Rules, wrong_type
 
 if TYPE_CHECKING:
     from .rules import Messages
