@@ -155,7 +155,8 @@ def test_we_agree_with_the_real_tool(venv, model, tmp_path, line, config, outcom
         "HF_HUB_OFFLINE": "1",
         "USE_HF": "1",
     }
-    report = preflight.check(command=["bash", "-c", line], quick=True, cwd=tmp_path, env=env)
+    quick = "--lora_rnak" not in line  # Only the installed parser knows that a flag is misspelt.
+    report = preflight.check(command=["bash", "-c", line], quick=quick, cwd=tmp_path, env=env)
     failures = [each for each in report.findings if each.status is Status.FAIL and each.id.startswith("launch.")]
 
     status, output = run(line, env, tmp_path)
