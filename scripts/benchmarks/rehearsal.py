@@ -11,11 +11,13 @@ from benchmarks.harness import Bench, medians, show
 
 SFT = "swift sft --model_type llama --template default --dataset rows.jsonl --output_dir out"
 TWO_STEPS = "--max_steps 2 --gradient_accumulation_steps 1 --use_cpu true --torch_dtype float32 --fp16 false"
+#: Without a network, ms-swift's look-up of a local model on its hub would add 20 s of retries to the real run.
+NO_HUB = "--check_model false"
 
 
 def measure(bench: Bench) -> None:
     bench.env |= bench.swift_job()
-    tiny = f"{SFT} --model tiny {TWO_STEPS}".split()
+    tiny = f"{SFT} --model tiny {TWO_STEPS} {NO_HUB}".split()
 
     def really() -> float:
         seconds = bench.timer(tiny)()
