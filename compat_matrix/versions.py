@@ -87,20 +87,10 @@ COMPARISONS = Comparisons()
 
 
 @cache
-def _range(wanted: str) -> SpecifierSet | None:
+def _range(wanted: str) -> SpecifierSet:
     from packaging.specifiers import SpecifierSet
 
-    try:
-        return SpecifierSet(wanted)
-    except ValueError:
-        return None
-
-
-def _contains(wanted: str, version: Version) -> bool:
-    found = _range(wanted)
-    if found is None:
-        raise ValueError(f"{wanted!r} is not a range.")
-    return found.contains(version, prereleases=True)
+    return SpecifierSet(wanted)
 
 
 @cache
@@ -110,7 +100,7 @@ def satisfies(version: str | None, wanted: str, *, strictly: bool = False) -> bo
     if parsed is None:
         return None
     compared = Version(parsed.base_version) if parsed.is_prerelease and not strictly else parsed
-    return COMPARISONS.result((version, wanted, strictly), lambda: _contains(wanted, compared))
+    return COMPARISONS.result((version, wanted, strictly), lambda: _range(wanted).contains(compared, prereleases=True))
 
 
 def is_final(version: str | None) -> bool:
@@ -147,7 +137,14 @@ class Declared(NamedTuple):
 
 @cache
 def is_range(wanted: str) -> bool:
-    return COMPARISONS.result(wanted, lambda: _range(wanted) is not None)
+    def parses() -> bool:
+        try:
+            _range(wanted)
+        except ValueError:
+            return False
+        return True
+
+    return COMPARISONS.result(wanted, parses)
 
 
 @cache

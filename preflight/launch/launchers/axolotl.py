@@ -25,7 +25,7 @@ def read(builder: JobBuilder, words: Sequence[Word]) -> None:
     def word(text: str) -> Word:
         return words[0]._replace(text=text)
 
-    # The config may follow an option's value.
+    # Only an option's first word is its value, since the config may come next.
     given = options.get("launcher")
     launcher = "python" if "no_accelerate" in options else given.texts[0] if given and given.texts else "accelerate"
     if "cloud" in options:

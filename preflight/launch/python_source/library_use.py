@@ -80,9 +80,8 @@ class _Reader:
         self.assigns_to_a_library = any(_root(node) in roots for node in changed)
         #: Attributes that the file sets on anything but `self`, which may be a library under another name.
         self.replaced = {node.attr for node in targets if _root(node) != "self"}
-        self.replaced |= {
-            getattr(each, "value", "") for c in calls if _is_call_of(c, "setattr") for each in c.args[1:2]
-        }
+        names = (name for call in calls if _is_call_of(call, "setattr") for name in call.args[1:2])
+        self.replaced |= {str(name.value) for name in names if isinstance(name, ast.Constant)}
 
     def dotted(self, node: ast.AST) -> str | None:
         parts = []

@@ -32,7 +32,7 @@ def _without_a_device(config: Any) -> None:
     for feature, keys in _FOR_A_DEVICE.items():
         for key in [key for key in config if re.fullmatch(keys, key) and config[key] not in ("sdpa", "eager")]:
             value = config.pop(key)
-            if value and (value is True or value != 1):
+            if value and (value is True or value != 1):  # A parallel size of 1 turns nothing on.
                 set_aside(feature)
     if any(map(config.get, _HALF_PRECISION)):
         set_aside("half precision")

@@ -55,7 +55,7 @@ def hardest(loader: Any, vocabulary: float, positions: float) -> Any:
     if sampler is None or not isinstance(loader, data.DataLoader) or isinstance(dataset, data.IterableDataset):
         return None
     largest, deadline = None, time.monotonic() + order.scan_seconds
-    # torch's own, which a trainer that packs rows may have replaced.
+    # The class that a DataLoader fetches with. A trainer that packs rows may have replaced it.
     fetcher = data._utils.fetch._MapDatasetFetcher(dataset, True, loader.collate_fn, loader.drop_last)
     for indices in sampler:
         try:
@@ -110,21 +110,25 @@ def shortened(batch: Any, positions: float) -> Any:
 def _telling_columns(batch: Any, ids: Any, most: int) -> Any:
     """The start and the first labels of a few sequences, the largest token and the last one."""
     torch = library("torch")
-    starts, single = [[0] for _ in ids], (int(ids.max(0).values.argmax()), ids.shape[1] - 1)
+    starts = [[0] for _ in ids]
+    largest_and_last = int(ids.max(0).values.argmax()), ids.shape[1] - 1
     positions, labels = batch.get("position_ids"), batch.get("labels")
     if torch.is_tensor(positions) and positions.shape == ids.shape:  # Several sequences may be packed in one row.
         starts = [sorted({0, *(row == 0).nonzero().flatten().tolist()}) for row in positions]
-        starts = [
-            sorted({*each[:_FIRST_SEQUENCES], *(max(start for start in each if start <= column) for column in single)})
-            for each in starts
-        ]
+        starts = [_of_a_few_sequences(each, largest_and_last) for each in starts]
     labelled = labels != _IGNORED_LABEL if torch.is_tensor(labels) and labels.shape == ids.shape else ids >= 0
     marks = {start + int(row[start:].int().argmax()) for row, each in zip(labelled, starts) for start in each}
     span = max(2, most // (2 * len(marks)))
     columns = {start + step for each in starts for start in each for step in (0, 1)}
     columns |= {mark + step for mark in marks for step in range(-1, span)}
-    columns.update(single)
+    columns.update(largest_and_last)
     return torch.tensor(sorted(column for column in columns if 0 <= column < ids.shape[1]))
+
+
+def _of_a_few_sequences(starts: list[int], columns: tuple[int, ...]) -> list[int]:
+    """The starts of a row's first sequences, and of those that hold these columns."""
+    holding = (max(start for start in starts if start <= column) for column in columns)
+    return sorted({*starts[:_FIRST_SEQUENCES], *holding})
 
 
 class FirstBatches:
