@@ -10,8 +10,8 @@ from preflight.messages.phrases import did_you_mean, listed
 from preflight.probes.engine.situation import Situation
 from preflight.probes.probe import Verdict, ok, problem, skip
 
-#: Beside the loss, under any trainer. A loss may also be named for a dataset or a channel.
-_COMMON = re.compile(r".*(loss|runtime|_per_second|model_preparation_time).*")
+#: Under any trainer.
+_COMMON = ("loss", "runtime", "samples_per_second", "steps_per_second")
 #: By trainer: the releases that were read, and what its evaluation of a language model adds.
 _METRICS = {
     "ms-swift": (">=3.3,<4.7", ("token_acc", "seq_acc")),
@@ -22,6 +22,7 @@ _METRICS = {
 _ADD_METRICS = (
     *("predict_with_generate", "compute_accuracy", "eval_metric", "metric", "eval_use_evalscope", "callbacks"),
     *("task_type", "num_labels", "loss_type", "external_plugins", "custom_register_path", "load_args"),
+    *("eval_on_each_dataset", "enable_channel_loss", "channels"),
 )
 
 
@@ -29,11 +30,12 @@ def verdict(s: Situation) -> Verdict:
     settings = s.trainer_settings
     written = settings.text("metric_for_best_model")
     evaluates = settings.text("eval_strategy") in ("steps", "epoch")
-    if not (written and evaluates and _is_plain_language_modelling(s)) or written == "None":
+    # A mixture of experts may report its router's loss.
+    if not (written and evaluates and _is_plain_language_modelling(s)) or written.endswith(("None", "aux_loss")):
         return skip(tr("The metrics of this job's evaluation are not known."))
     trainer, name = s.job.trainer or "", written.removeprefix("eval_")
     releases, added = _METRICS[trainer]
-    if _COMMON.fullmatch(name) or name.endswith(added):
+    if name in (*_COMMON, *added):
         return ok(tr("The evaluation produces the metric {name}.", name=shortened(written, 40)))
     message = tr(
         "{option} is {value}, and this evaluation produces no such metric. transformers stops with a KeyError after "
@@ -48,6 +50,8 @@ def verdict(s: Situation) -> Verdict:
     )
     # Before 4.47 transformers looks only when it saves a checkpoint.
     is_proved = s.has({trainer: releases, "transformers": ">=4.47"}) and _reaches_an_evaluation(s)
+    # Options that we do not know may report a further loss or time.
+    is_proved = is_proved and not re.search("loss|time|_per_second", name)
     return problem(is_proved, message, hint, settings.place("metric_for_best_model"))
 
 
