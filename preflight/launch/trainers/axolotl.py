@@ -47,8 +47,12 @@ def read(builder: JobBuilder, program: Program) -> None:
 
 
 def _config_among(words: Sequence[Word]) -> Word | None:
-    """A YAML file right after an option is that option's value, unless it is the only one."""
-    files = [at for at, word in enumerate(words) if word.text.endswith((".yaml", ".yml")) and not is_flag(word)]
-    alone = [at for at in files if not at or not is_flag(words[at - 1]) or "=" in words[at - 1].text]
+    """A word right after an option is that option's value, unless no word is left for the config."""
+    values = [at for at, word in enumerate(words) if not is_flag(word)]
+    alone = [at for at in values if not at or not is_flag(words[at - 1]) or "=" in words[at - 1].text]
+    files = [at for at in alone or values if words[at].text.endswith((".yaml", ".yml"))]
+    # A config may also be a folder to choose from, or a URL.
+    if not files or "://" in words[files[0]].text:
+        return None
     is_sure = len(files) == 1 and all(word.known for word in words) and words[files[0] - 1].text != "--sweep"
-    return words[alone[0]] if alone else words[files[0]] if is_sure else None
+    return words[files[0]] if alone or is_sure else None

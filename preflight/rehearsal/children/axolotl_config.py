@@ -19,7 +19,7 @@ _FOR_A_DEVICE = {
     "deepspeed": r"deepspeed",
     "fsdp": r"fsdp\w*|dp_\w+_size",
     "torch_compile": r"torch_compile\w*",
-    "flash_attention_2": r"(?!sdp|eager)\w+_attention|attn_implementation|flash_attn_\w+",
+    "flash_attention_2": r"flash_attention|flash_attn_\w+",
     "use_liger_kernel": r"liger_\w+",
     "triton": r"lora_\w+_kernel|cut_cross_entropy",
     "offloading": r"activation_offloading",
@@ -28,10 +28,19 @@ _FOR_A_DEVICE = {
 _DEVICE_PLUGIN = re.compile(r"axolotl\.integrations\.(liger|cut_cross_entropy|kernels)\.")
 
 
+def _feature_of(key: str, value: Any) -> str | None:
+    """What this key turns on, if only a device can do that."""
+    if key == "attn_implementation":
+        return None if value in ("sdpa", "eager") else str(value)
+    other_kernel = key if re.fullmatch(r"(?!sdp|eager)\w+_attention", key) else None
+    return next((feature for feature, keys in _FOR_A_DEVICE.items() if re.fullmatch(keys, key)), other_kernel)
+
+
 def _without_a_device(config: Any) -> None:
-    for feature, keys in _FOR_A_DEVICE.items():
-        for key in [key for key in config if re.fullmatch(keys, key) and config[key] not in ("sdpa", "eager")]:
-            value = config.pop(key)
+    for key, value in list(config.items()):
+        feature = _feature_of(key, value)
+        if feature:
+            del config[key]
             if value and (value is True or value != 1):  # A parallel size of 1 turns nothing on.
                 set_aside(feature)
     if any(map(config.get, _HALF_PRECISION)):

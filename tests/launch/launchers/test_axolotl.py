@@ -24,6 +24,11 @@ def test_it_hands_its_config_to_a_launcher(bench, line, launcher, processes):
     assert (job.model.name, bench.paths(line, PathRole.CONFIG)) == ("models/qwen", {"a.yml": True})
 
 
+@pytest.mark.parametrize("arguments", ["job.conf --accelerate-config made-later.yml", "https://example.com/a.yml"])
+def test_no_other_file_is_taken_for_the_config(bench, arguments):
+    assert bench.paths(f"python -m axolotl.cli.train {arguments}", PathRole.CONFIG) == {}
+
+
 def test_a_flag_outranks_the_config(bench):
     bench.write("a.yml", CONFIG)
     line = "axolotl train a.yml --base-model other --output-dir=runs"
