@@ -228,8 +228,8 @@ class Imports(NamedTuple):
     parser: Optional[InstalledParser] = None
     #: For each installed function or class that the user's code calls, the keywords that it takes, if not any.
     keywords: Mapping[str, tuple[str, ...]] = {}
-    #: What transformers raises for any chat template, as when Jinja is too old for it.
-    chat_template_error: str = ""
+    #: What transformers raises for any chat template, as when Jinja is too old for it. None where it was not asked.
+    chat_template_error: Optional[str] = None
     #: By `Subclass.question`.
     method_calls: Mapping[str, tuple[MethodCall, ...]] = {}
 

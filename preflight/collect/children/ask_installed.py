@@ -171,18 +171,18 @@ def swift_models() -> "dict[str, Any]":
     }
 
 
-def chat_template_error() -> str:
-    """transformers says which Jinja it needs only once it is given a template."""
-    compile_template = None
-    with contextlib.suppress(Exception):
-        compile_template = importlib.import_module("transformers.utils.chat_template_utils")._compile_jinja_template
+def chat_template_error() -> "str | None":
+    """transformers says which Jinja it needs only once it is given a template. None where it cannot be asked."""
     try:
-        if compile_template:
-            compile_template("")
+        compile_template = importlib.import_module("transformers.utils.chat_template_utils")._compile_jinja_template
+    except Exception:
+        return None
+    try:
+        compile_template("")
     except ImportError as error:
         return str(error)[:300]
     except Exception:
-        return ""
+        return None
     return ""
 
 
@@ -335,5 +335,5 @@ def ask(question: "dict[str, Any]", attempt: Attempt, sibling: Callable[[str], "
         "keywords": keywords,
         "parser": answer,
         "method_calls": method_calls,
-        "chat_template_error": chat_template_error() if uses_chat_templates else "",
+        "chat_template_error": chat_template_error() if uses_chat_templates else None,
     }

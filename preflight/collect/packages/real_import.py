@@ -44,7 +44,7 @@ class _Result(NamedTuple):
     user_modules: tuple[UserModule, ...]
     parser: Optional[InstalledParser]  # noqa: UP045  Python 3.9 evaluates this when the entry is read.
     keywords: Mapping[str, tuple[str, ...]]
-    chat_template_error: str
+    chat_template_error: Optional[str]  # noqa: UP045
     method_calls: Mapping[str, tuple[MethodCall, ...]]
 
 
@@ -89,7 +89,7 @@ class RealImport(NamedTuple):
             tuple(UserModule(name, path, self.modules.is_hidden(name)) for name, path in user_modules.items()),
             questions.parser_from(answer.get("parser", {}), self.job.question),
             {name: tuple(keywords) for name, keywords in answer.get("keywords", {}).items()},
-            answer.get("chat_template_error", ""),
+            answer.get("chat_template_error"),
             {key: tuple(MethodCall(*call) for call in calls) for key, calls in answer.get("method_calls", {}).items()},
         )
         if "files" in facts and all(map(_will_end_alike, result.attempts)):

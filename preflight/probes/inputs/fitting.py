@@ -55,9 +55,12 @@ def transformers_can_use_a_chat_template(s: Situation) -> Verdicts:
     import, so this holds for any release. TRL's commands fail on it when their data is conversational.
     """
     chats = [dataset for dataset in s.snapshot.datasets if dataset.uses_chat_template]
-    if not chats or not s.stack.imports.parser:
+    error = s.stack.imports.chat_template_error
+    if not chats:
         yield skip(tr("No dataset was read that transformers will put in a chat template."))
-    elif error := s.stack.imports.chat_template_error:
+    elif error is None or not s.stack.imports.parser:
+        yield skip(tr("The installed transformers was not asked whether it can use a chat template."))
+    elif error:
         message = tr(
             "The rows of {name} need a chat template, and transformers can use none: {error}",
             name=chats[0].name,
