@@ -186,8 +186,9 @@ def observe(
         settings.image,
         away,
         settings.policy.matrix,
+        only_rehearses=settings.rehearse and not starts_here,
     )
-    snapshot, job_env, command = gather(invocation, masker, progress, _import_probes)
+    snapshot, job_env, command = gather(invocation, masker, progress, partial(_import_ahead, settings))
     if settings.rehearse:
         from preflight.rehearsal.rehearse import Request, rehearse
 
@@ -208,9 +209,11 @@ def observe(
     return Observed(snapshot, masker, hosts, remembered.folder)
 
 
-def _import_probes() -> None:
+def _import_ahead(settings: Settings) -> None:
     built_in()
     import_module("preflight.report.summary")
+    if settings.rehearse:
+        import_module("preflight.rehearsal.rehearse")
 
 
 def situation_of(snapshot: Snapshot, settings: Settings) -> Situation:

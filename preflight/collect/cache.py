@@ -113,9 +113,9 @@ class Cache:
     ) -> None:
         """`since_ns` is when the work began. A file that changed later may not be the one that it saw.
 
-        The entry holds while `files` are unchanged, `folders` hold the same names, and each path in `looked_for` is
-        still a file, a folder or absent. A path that the work has `made` must keep its type too, or else be gone, as
-        /tmp is in a new container.
+        The entry holds while `files` are unchanged or still absent, `folders` hold the same names, and each path in
+        `looked_for` is still a file, a folder or absent. A path that the work has `made` must keep its type too, or
+        else be gone, as /tmp is in a new container.
         """
         file_paths, folder_paths = list(map(os.fsencode, files)), list(map(os.fsencode, folders))
         self._stamps = Stamps()  # The work took time, so what was seen before it no longer counts.

@@ -8,18 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from compat_matrix import Matrix
 from preflight import launch
-from preflight.collect import (
-    ascend,
-    cann,
-    cgroup,
-    host,
-    job_files,
-    kernel_log,
-    nccl_conf,
-    nvidia,
-    variables,
-    workers,
-)
+from preflight.collect import ascend, cann, cgroup, host, job_files, nccl_conf, nvidia, variables, workers
 from preflight.collect.cache import Cache
 from preflight.collect.drivers import Drivers
 from preflight.collect.job_files import JobFiles
@@ -69,6 +58,8 @@ class Invocation(NamedTuple):
     away: Away | None = None
     #: With the site's own rows.
     matrix: Matrix = Matrix()
+    #: The job is rehearsed and does not start here, so a machine without accelerators is not judged.
+    only_rehearses: bool = False
 
 
 class Gathered(NamedTuple):
@@ -148,7 +139,7 @@ class _Gathering:
         npus = self.ask_driver(
             "ascend", lambda children, wait: ascend.ask(found.ascend, children, outer, wait), found.ascend
         )
-        log = self.ask("kernel log", kernel_log.read, KernelLog())
+        log = self.kernel_log(found)
         meanwhile()
 
         # The installed versions decide how the launch is read, and that decides the workers' variables.
@@ -219,10 +210,12 @@ class _Gathering:
             nvidia=nvidia.combined(found.nvidia, nvml.result(), cuda.result()),
             ascend=npus.result(),
             driver_silence=silence,
-            kernel_log=log.result(),
             network=network.result(),
             **files.result()._asdict(),
         )
+        # The driver's answer or torch's build may have shown an accelerator since.
+        log = log or self.kernel_log(found._replace(stack=described))
+        found = found._replace(kernel_log=log.result() if log else KernelLog(left_out=True))
         found = found._replace(leftover_ranks=self.do("processes", partial(self.leftover_ranks, found), ()))
         if job.launcher and known.python.version and not self.runs_unseen(job):
             look = partial(self.needs, job, described, found.model, job_env, command.logins)
@@ -260,6 +253,14 @@ class _Gathering:
             shm=host.shm(),
             limits=host.limits(cgroups, ulimits),
         )
+
+    def kernel_log(self, found: Snapshot) -> Task[KernelLog] | None:
+        """None while nothing shows that this machine will be judged."""
+        if self.invocation.only_rehearses and not (vendor_of(found) or found.identity.other_accelerators):
+            return None
+        from preflight.collect import kernel_log
+
+        return self.ask("kernel log", kernel_log.read, KernelLog())
 
     def leftover_ranks(self, found: Snapshot) -> tuple[LeftoverRank, ...]:
         gpus_in_use = any(gpu.processes or (gpu.used or 0) > GIB for gpu in found.nvidia.devices)

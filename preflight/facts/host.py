@@ -63,6 +63,8 @@ class KernelLog(NamedTuple):
     #: The system's error, where the log cannot be read.
     unreadable: Optional[str] = None
     events: tuple[KernelEvent, ...] = ()
+    #: It was not opened, since this machine is not being judged.
+    left_out: bool = False
 
 
 class Identity(NamedTuple):

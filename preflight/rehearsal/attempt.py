@@ -18,8 +18,8 @@ import psutil
 
 from preflight.facts.rehearsal import Change, Stage
 from preflight.rehearsal import supervisor
-from preflight.rehearsal.launch import RehearsedLaunch, environment
-from preflight.rehearsal.order import Folders, Order
+from preflight.rehearsal.launch import Folders, RehearsedLaunch, environment
+from preflight.rehearsal.order import Order
 
 Event = dict[str, Any]
 

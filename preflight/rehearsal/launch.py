@@ -14,7 +14,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.launch.launchers import msrun_launcher
 from preflight.probes.engine.rehearsed import obstacle_in
 from preflight.probes.engine.situation import Situation
-from preflight.rehearsal.order import Folders, Order
+from preflight.rehearsal.order import Order
 from preflight.shell.command import Command
 
 #: These lead to the real job's peers or to the network, or would have a preflight inside the job rehearse again.
@@ -50,6 +50,22 @@ _NEEDLESS_VARIABLE = re.compile(
     r"MASTER_\w+|\w*(RANK|NNODES|_DEVICES|PATH)|(NCCL|HCCL|GLOO|WANDB|SWANLAB|OMP|SLURM)_\w+|_|(OLD)?PWD"
 )
 _IGNORES_PYTHONPATH = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")
+
+
+class Folders(NamedTuple):
+    """The parts of an attempt's scratch folder."""
+
+    scratch: str
+    #: First on the job's PYTHONPATH.
+    hooks: str
+    #: What the job writes, under its absolute path, and marks for what it deletes.
+    upper: str
+    gone: str
+    events: str
+
+    @classmethod
+    def within(cls, scratch: str) -> Folders:
+        return cls(scratch, *(f"{scratch}/{name}" for name in cls._fields[1:]))
 
 
 class RehearsedLaunch(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Sequence
 
 from preflight.collect import reading
@@ -14,16 +13,20 @@ from preflight.facts.snapshot import Snapshot
 from preflight.shell.command import Command
 
 #: These differ from one shell or one allocation to the next, and steer no job.
-_PASSING = re.compile(
-    r"_|SHLVL|OLDPWD|TERM\w*|COLUMNS|LINES|DISPLAY|WINDOWID|STY|HOSTNAME|RANDOM|MASTER_(ADDR|PORT)|BASH_ENV"
-    r"|(SSH|TMUX|XDG_SESSION|DBUS|VSCODE|SLURM|SLURMD|SRUN|PMIX?|GITHUB|RUNNER|CI|PREFLIGHT)(_\w+)?"
+_PASSING = (
+    *("_", "SHLVL", "OLDPWD", "COLUMNS", "LINES", "DISPLAY", "WINDOWID", "STY", "HOSTNAME", "RANDOM"),
+    *("MASTER_ADDR", "MASTER_PORT", "BASH_ENV", "CI", "TMUX"),
+)
+_PASSING_PREFIXES = (
+    *("TERM", "SSH_", "TMUX_", "XDG_SESSION_", "DBUS_", "VSCODE_", "SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"),
+    *("GITHUB_", "RUNNER_", "CI_", "PREFLIGHT_"),
 )
 _KEPT_LOGS = 20
 
 
 def key_of(snapshot: Snapshot, command: Command, how: object) -> object:
     """What decides a rehearsal besides the files that it reads. The cache stores only a digest of it."""
-    env = sorted(item for item in command.env.items() if not _PASSING.fullmatch(item[0]))
+    env = sorted(item for item in command.env.items() if not _is_passing(item[0]))
     packages = sorted((name, package.version) for name, package in snapshot.stack.packages.items())
     outputs = (use.path for use in snapshot.job.paths if use.role is PathRole.OUTPUT)
     # A trainer may resume from what it finds in its output folder.
@@ -33,6 +36,10 @@ def key_of(snapshot: Snapshot, command: Command, how: object) -> object:
     machine = (devices, snapshot.nvidia.version, snapshot.ascend.version, snapshot.cann)
     where = command.cwd, snapshot.job.elsewhere, bool(command.beside_ray)
     return "rehearsal", words, env, where, snapshot.stack.python, packages, checkpoints, machine, how
+
+
+def _is_passing(variable: str) -> bool:
+    return variable in _PASSING or variable.startswith(_PASSING_PREFIXES)
 
 
 def keep_log(folder: str, key: object, outputs: Sequence[str]) -> str | None:

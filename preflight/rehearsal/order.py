@@ -41,19 +41,3 @@ class Order(NamedTuple):
     #: The real job's ranks on all nodes, where that is known.
     world: int | None = None
     device_packages: tuple[str, ...] = DEVICE_PACKAGES
-
-
-class Folders(NamedTuple):
-    """The parts of an attempt's scratch folder."""
-
-    scratch: str
-    #: First on the job's PYTHONPATH.
-    hooks: str
-    #: What the job writes, under its absolute path, and marks for what it deletes.
-    upper: str
-    gone: str
-    events: str
-
-    @classmethod
-    def within(cls, scratch: str) -> Folders:
-        return cls(scratch, *(f"{scratch}/{name}" for name in cls._fields[1:]))

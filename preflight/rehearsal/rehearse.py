@@ -56,8 +56,8 @@ def _rehearsal(
         away_from_devices=away, log=log, seconds=round((time.time_ns() - began) / 1e9, 1)
     )
     if rehearsal.outcome is RehearsalOutcome.PASSED and not rehearsal.unwritable:
-        files, folders, absent = summary.inputs(series)
-        cache.remember(key, rehearsal, files, began, folders=folders, looked_for=absent)
+        files, folders = summary.inputs(series)
+        cache.remember(key, rehearsal, files, began, folders=folders)
     return rehearsal
 
 

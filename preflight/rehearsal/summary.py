@@ -108,13 +108,12 @@ def _measurements(series: Series) -> Iterator[Measurement]:
             )
 
 
-def inputs(series: Series) -> tuple[list[str], list[str], list[str]]:
-    """The files that the job read, the folders that it listed, and what it looked for in vain.
+def inputs(series: Series) -> tuple[list[str], list[str]]:
+    """The files that the job read or looked for in vain, and the folders that it listed.
 
     What it also wrote, such as its output folder, is no input: the real job will change that.
     """
     attempt = series.decisive
     paths = sorted({path for event in attempt.all("read") for path in event["files"]} - attempt.written)
-    files = [path for path in paths if os.path.isfile(path)]
-    folders = [path for path in paths if os.path.isdir(path)]
-    return files, folders, [path for path in paths if not os.path.exists(path)]
+    files = [path for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+    return files, [path for path in paths if os.path.isdir(path)]

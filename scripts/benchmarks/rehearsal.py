@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import statistics
 import threading
 
 import psutil
@@ -33,10 +34,18 @@ def measure(bench: Bench) -> None:
         real, first = medians({"real": really, "first": bench.first_time(bench.timer(rehearsal))}, rounds=3).values()
         show(f"{model}: first rehearsal, and the tiny model's real run", f"{first:.1f} s, {real:.1f} s")
         show(f"{model}: peak memory of all its processes", f"{peak / 2**30:.2f} GiB")
-    plain = [word for word in rehearsal if word != "--rehearse"]
-    times = medians({"repeat with --rehearse": bench.timer(rehearsal), "repeat without": bench.timer(plain)}, rounds=41)
-    for name, seconds in times.items():
-        show(name, f"{seconds:.3f} s")
+    for model in ("70b", "tiny"):
+        repeats(bench, model)
+
+
+def repeats(bench: Bench, model: str) -> None:
+    """The two differ by less than a machine's speed drifts, so each round's own difference counts."""
+    launch = f"{SFT} --model {model}".split()
+    rehearsed, plain = (bench.timer([bench.preflight, "check", *flag, "--", *launch]) for flag in (["--rehearse"], []))
+    times = [(rehearsed(), plain()) for _ in range(203)][3:]
+    gap = statistics.median(first - second for first, second in times)
+    without = statistics.median(second for _, second in times)
+    show(f"{model}: a repeat check, and what --rehearse adds to it", f"{without * 1000:.1f} ms, {gap * 1000:+.1f} ms")
 
 
 def with_peak_memory(bench: Bench, words: list[str]) -> tuple[str, int]:

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from preflight.collect import host, kernel_log
+from preflight.facts.host import Identity, KernelEvent, KernelLog
 from preflight.facts.rehearsal import Change
+from preflight.rehearsal import rehearse
 from tests.fakes.environments import found, problems
 
 #: As much of torch as a loop of one's own shows to the hooks.
@@ -245,6 +248,21 @@ def test_a_long_error_is_not_cut_in_the_middle_of_a_secret(w):
     finding = rehearsed(w, f"raise ValueError({'x' * 470 + ' ' + secret + ' is wrong'!r})")
     assert "xxx" in finding.message
     assert secret[:10] not in finding.message
+
+
+def test_the_kernel_log_is_read_only_where_the_machine_is_judged(w, monkeypatch):
+    crash = KernelEvent("segfault", "libtorch_cpu.so", "", seconds_ago=60)
+    monkeypatch.setattr(kernel_log, "read", lambda: KernelLog(events=(crash,)))
+    w.write("train.py", TRAINS)
+
+    def segfaults(**settings):
+        return found(w.check("python", "train.py", quick=True, **settings), "host.segfaults").status
+
+    assert (segfaults(), segfaults(rehearse=True)) == ("warn", "skip")
+    monkeypatch.setattr(rehearse, "_rehearsal", lambda *_: 1 / 0)
+    assert segfaults(rehearse=True) == "skip"  # A log that was not read is no pass, even after a bug of ours.
+    monkeypatch.setattr(host, "identity", lambda pci: Identity(other_accelerators=("AMD",)))
+    assert segfaults(rehearse=True) == "warn"
 
 
 def test_a_snapshot_carries_the_result(w):

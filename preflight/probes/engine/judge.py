@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from preflight.findings import Finding, Status
-from preflight.messages import sentences, tr
+from preflight.messages import sentences, tr, tr_later
 from preflight.messages.phrases import our_bug
 from preflight.messages.traits import shown
 from preflight.probes.engine import rehearsed
@@ -101,7 +101,9 @@ def _reasons_to_skip(probe: Probe, s: Situation, earlier: list[tuple[str, Verdic
         yield tr("The job runs on the CPU.")
     is_away = s.snapshot.rehearsal and s.snapshot.rehearsal.away_from_devices and not s.snapshot.image
     if is_away and _is_about_the_runner(probe) and (not s.job.cpu_only or probe.id.startswith("memory.")):
-        yield tr("A rehearsal on a machine without accelerators judges the job, and not the machine.")
+        yield tr(_ONLY_THE_JOB)
+    if s.snapshot.kernel_log.left_out and "kernel log" in probe.reads:
+        yield tr(_ONLY_THE_JOB)
     for id, verdict in earlier:
         if id in probe.after and verdict.status is Status.FAIL:
             yield tr("Mend {id} first.", id=id)
@@ -112,6 +114,7 @@ def _reasons_to_skip(probe: Probe, s: Situation, earlier: list[tuple[str, Verdic
         yield tr("The job will see no accelerator.")
 
 
+_ONLY_THE_JOB = tr_later("A rehearsal on a machine without accelerators judges the job, and not the machine.")
 _READS = {Subject.STACK: ("packages",), Subject.ACCESS: ("host",), Subject.HOST: ("host",)}
 
 

@@ -111,7 +111,7 @@ def nothing_was_killed(s: Situation) -> Verdicts:
             )
         hint = sentences(tr("If that was this job, it needs more."), _how_to_get_more(memory))
         yield warn(sentences(killed, _room(memory)), hint)
-    elif s.snapshot.kernel_log.unreadable:
+    elif s.snapshot.kernel_log.unreadable or s.snapshot.kernel_log.left_out:
         yield ok(tr("The job's cgroup records no kill for lack of memory. The kernel log could not be read."))
     else:
         yield ok(tr("Neither the job's cgroup nor the last day of the kernel log records a kill for lack of memory."))
