@@ -54,6 +54,8 @@ class Change(str, Enum):
     BATCH = "batch"
     LENGTH = "length"
     STEPS = "steps"
+    #: Later steps ran without their forward and backward pass.
+    COMPUTATION = "computation"
     EVALUATION = "evaluation"
     GENERATION = "generation"
     #: The checkpoint that was just saved was loaded again.

@@ -69,7 +69,9 @@ _SUSPECTS = {
     **dict.fromkeys((Change.DEPTH, Change.WIDTH), tr_later("the smaller model")),
     **dict.fromkeys((Change.SAMPLE, Change.UNREAD_ROWS), tr_later("the sample of the data")),
     **dict.fromkeys((Change.BATCH, Change.LENGTH), tr_later("the smaller batches")),
-    **dict.fromkeys((Change.STEPS, Change.EVALUATION, Change.GENERATION), tr_later("the shortened run")),
+    **dict.fromkeys(
+        (Change.STEPS, Change.COMPUTATION, Change.EVALUATION, Change.GENERATION), tr_later("the shortened run")
+    ),
     **dict.fromkeys((Change.NETWORK, Change.HUB), tr_later("the closed network")),
     Change.WEIGHTS: tr_later("the missing weights"),
     Change.GENERATED_TEXT: tr_later("the small model's meaningless text"),
@@ -212,6 +214,8 @@ def _parts_of_a_success(rehearsal: Rehearsal) -> Iterator[str]:
     yield tr("The job went through: {stages}.", stages=stages)
     if rehearsal.steps:
         yield trn("It made {count} step.", "It made {count} steps.", rehearsal.steps)
+    if Change.COMPUTATION in rehearsal.changes:
+        yield tr("Its other steps ran without a forward or backward pass.")
     if rehearsal.stopped_early:
         yield tr("It was stopped there, and what follows was not rehearsed.")
     if model := rehearsal.model:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import socket
@@ -40,6 +41,8 @@ class AttemptLimits(NamedTuple):
     #: For any one stage or step.
     seconds: float
     memory: int
+    #: From the first step to the end.
+    seconds_of_steps: float = math.inf
 
 
 class RehearsalAttempt(NamedTuple):
@@ -141,6 +144,7 @@ def _follow(
     events: list[Event] = []
     unfinished, started, memory = b"", False, 0
     began = moved = time.monotonic()
+    first_step = math.inf
     while True:
         # Near the limit, one large tensor could take the job well past it between two looks.
         time.sleep(0.02 if memory > 0.75 * limits.memory else 0.1)
@@ -151,13 +155,15 @@ def _follow(
         for event in new:
             started = started or event["event"] == "started"
             moved = now if event["event"] in ("stage", "step") else moved
+            first_step = min(first_step, now) if event["event"] == "step" else first_step
             if event["event"] == "stage" and event["rank"] == 0:
                 entered(Stage(event["stage"]))
         if any(event["event"] in _LAST_EVENTS for event in new):
             return events, None
         if process.poll() is not None or (not started and now - began > max(_SECONDS_TO_START, limits.seconds / 10)):
             return events, Change.HOOKS
-        if now - moved > limits.seconds or now - began > _MOST_WAITS * limits.seconds:
+        deadlines = moved + limits.seconds, began + _MOST_WAITS * limits.seconds, first_step + limits.seconds_of_steps
+        if now > min(deadlines):
             return events, Change.DEADLINE
         if (memory := _memory_under(process.pid)) > limits.memory:
             return events, Change.MEMORY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,8 +28,12 @@ _MEMORY_SHARE = 0.8
 _MOST_MEMORY_WITHOUT_A_DEVICE = 2100 * 2**20
 #: The least that makes an attempt worth starting: a weight in float32 and as much again, and torch in each rank.
 _BYTES_A_PARAMETER, _BYTES_A_RANK = 8, 2**29
-#: All of a job's steps are run if they take no longer than this.
-_SECONDS_FOR_ALL_STEPS = 60
+#: An attempt with all of a job's steps is stopped when they have taken this long.
+_SECONDS_FOR_ALL_STEPS = 90
+#: Every step is computed if that should take no longer. Otherwise only the first ones are, for a few seconds.
+_SECONDS_TO_COMPUTE_ALL, _SECONDS_TO_COMPUTE_SOME = 45, 5
+_ALL_ROWS = 2**40
+_LONGEST_SCAN = 30
 _MOST_ATTEMPTS = 3
 _SIZE = (Change.DEPTH, Change.WIDTH)
 
@@ -56,31 +61,43 @@ def run(s: Situation, command: Command, order: Order, timeout: float | None, pro
     def once(order: Order) -> RehearsalAttempt:
         entered = functools.partial(_show, progress, len(attempts))
         entered(Stage.IMPORT)
-        attempts.append(attempt(launch, order, limits, ranks_connect, entered))
+        allowed = limits if order.steps else limits._replace(seconds_of_steps=timeout or _SECONDS_FOR_ALL_STEPS)
+        attempts.append(attempt(launch, order, allowed, ranks_connect, entered))
         return attempts[-1]
 
     current = once(order)
     if current.all("start_again"):  # The script turned out to be meant for the CPU.
         current = once(order._replace(device_is_missing=False))
+    smallest = current.order
     earlier: Series | None = None
     for tries in range(1, _MOST_ATTEMPTS + 1):
-        if current.succeeded and earlier and Change.SAMPLE in earlier.suspects and current.all("batches_left"):
+        left_rows_out = current.succeeded and current.all("batches_left")
+        if left_rows_out and earlier and Change.SAMPLE in earlier.suspects and _may_come_of_one_row(earlier.seen):
             return earlier._replace(attempts=tuple(attempts))  # It may only not have come to the row that failed.
         if current.succeeded:
             if current.order.device and Change.DEPTH in current.changes:
-                once(current.order._replace(deeper=True, reloads=False))
+                once(current.order._replace(deeper=True, reloads=False, steps=order.steps))
             return Series(tuple(attempts), current)
         if current.stopped_by or current.all("own_error"):
             own = None if current.stopped_by else failure_of(current, s.stack)
             known = earlier or Series((), current, own, (current.stopped_by or Change.HOOKS,))
             return known._replace(attempts=tuple(attempts))
         seen = failure_of(current, s.stack)
+        if (
+            earlier
+            and earlier.seen
+            and Change.COMPUTATION in current.changes
+            and not seen.is_like(earlier.seen, numbers_too=False)
+        ):
+            return earlier._replace(
+                attempts=tuple(attempts)
+            )  # The new error may come of the passes that were left out.
         evident = suspects.by_evidence(current, seen, launch, s)
         doubts = list(dict.fromkeys([*evident, *_not_cleared(current, seen, earlier)]))
         # Where the error names a size, undoing that is worth a try, whatever else the error is about.
         names_a_size = any(change in _SIZE for change in evident)
         to_undo = [change for change in doubts if change in suspects.UNDOABLE] if names_a_size else doubts
-        following = _with_less_changed(current, seen, to_undo, limits) if doubts else None
+        following = _with_less_changed(current, seen, to_undo, limits, smallest) if doubts else None
         earlier = Series(tuple(attempts), current, seen, tuple(doubts))
         if following is None or tries == _MOST_ATTEMPTS:
             break
@@ -96,6 +113,12 @@ def _show(progress: Callable[[str], None], earlier_attempts: int, stage: Stage) 
         progress(tr("Rehearsing: {stage}", stage=stage_name(stage)))
 
 
+def _may_come_of_one_row(seen: ObservedFailure | None) -> bool:
+    if not seen or seen.failure.stage in (Stage.SAVE, Stage.ENDING):
+        return False
+    return not suspects.may_need_all_rows(seen)
+
+
 def _not_cleared(current: RehearsalAttempt, seen: ObservedFailure, earlier: Series | None) -> list[Change]:
     """A change is cleared once the job has failed alike with it made in two ways, or once without it."""
     in_force = suspects.undoable(current, seen)
@@ -109,10 +132,10 @@ def _not_cleared(current: RehearsalAttempt, seen: ObservedFailure, earlier: Seri
 
 
 def _with_less_changed(
-    current: RehearsalAttempt, seen: ObservedFailure, doubts: list[Change], limits: AttemptLimits
+    current: RehearsalAttempt, seen: ObservedFailure, doubts: list[Change], limits: AttemptLimits, smallest: Order
 ) -> Order | None:
     """None if a suspect cannot be undone, so that another attempt would settle nothing."""
-    order, steps = current.order, current.all("step")
+    order = current.order
     lifted = order._replace(reloads=order.reloads and Change.RELOAD not in doubts)
     if {Change.EVALUATION, Change.GENERATION} & set(doubts):
         lifted = lifted._replace(cuts_evaluation=False)
@@ -121,12 +144,8 @@ def _with_less_changed(
         is_after_the_steps = seen.failure.stage in (Stage.SAVE, Stage.ENDING) and current.all("model")
         lifted = lifted._replace(tokens=2 * order.tokens if is_after_the_steps else 0)
     if Change.SAMPLE in doubts:
-        lifted = lifted._replace(rows=order.rows * 50, scan_seconds=order.scan_seconds * 15)
-    if Change.STEPS in doubts:
-        true_steps = steps[-1].get("true_steps") if steps else None
-        if not true_steps or true_steps * steps[-1]["seconds"] > _SECONDS_FOR_ALL_STEPS:
-            return None
-        lifted = lifted._replace(steps=2**31)
+        scan_seconds = _LONGEST_SCAN if _may_come_of_one_row(seen) else order.scan_seconds
+        lifted = lifted._replace(rows=order.rows * 50, scan_seconds=scan_seconds)
     if Change.RANKS in doubts:
         ranks = current.last("ranks")
         fit = ranks and ranks["true_ranks"] <= limits.memory // _BYTES_A_RANK
@@ -135,8 +154,22 @@ def _with_less_changed(
         lifted = lifted._replace(most_ranks=None)
     if set(doubts) & {*_SIZE, Change.GENERATED_TEXT}:
         lifted = _larger(lifted, current, limits, Change.GENERATED_TEXT in doubts) or order
+    if Change.STEPS in doubts and order.steps:
+        lifted = _with_all_steps(current, lifted, smallest, is_last=set(doubts) <= {Change.STEPS, Change.SAMPLE})
     can_be_undone = {*suspects.UNDOABLE, Change.STEPS, Change.RANKS, Change.GENERATED_TEXT}
     return lifted if set(doubts) <= can_be_undone and lifted != order else None
+
+
+def _with_all_steps(current: RehearsalAttempt, lifted: Order, smallest: Order, is_last: bool) -> Order:
+    """Steps that would take long wait until the other suspects are cleared, and then run on the smallest model."""
+    step = current.last("step")
+    seconds = max(step.get("seconds", 0) / step.get("batch_share", 1), 0.001)
+    if step.get("true_steps", math.inf) * seconds <= _SECONDS_TO_COMPUTE_ALL:
+        return lifted._replace(steps=None, rows=_ALL_ROWS)
+    if not is_last:
+        return lifted
+    computed = max(2, int(_SECONDS_TO_COMPUTE_SOME / seconds))
+    return smallest._replace(steps=None, rows=_ALL_ROWS, computed_steps=computed)
 
 
 def _larger(order: Order, current: RehearsalAttempt, limits: AttemptLimits, must_be_true: bool) -> Order | None:

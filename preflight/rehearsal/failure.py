@@ -27,6 +27,8 @@ class ObservedFailure(NamedTuple):
     failure: Failure
     #: Without the frames of our hooks. Empty where there was no exception.
     chain: tuple[Raised, ...]
+    #: The error is a missing variable or attribute, which some line of the user's would set if it ran.
+    is_set_elsewhere: bool = False
 
     @property
     def messages(self) -> str:
@@ -83,7 +85,7 @@ def failure_of(attempt: RehearsalAttempt, stack: Stack) -> ObservedFailure:
         each for each in frames if _is_the_users(each, stack) and each not in map(tracebacks.deepest_frame, chain)
     ]
     missing = next(filter(None, (_MISSING.search(each.message) for each in reversed(chain))), None)
-    later = [each for before, each in zip(chain, chain[1:]) if not before.message or before.message not in each.message]
+    later = [each for before, each in zip(chain, chain[1:]) if not _only_repeats(each, before)]
     failure = failure._replace(
         stage=_corrected(failure.stage, location),
         error=_shortened(str(first)),
@@ -95,7 +97,12 @@ def failure_of(attempt: RehearsalAttempt, stack: Stack) -> ObservedFailure:
         modules=tuple(dict.fromkeys(filter(None, (tracebacks.package_of(each.file) for each in frames)))),
         missing_module=missing and missing[1],
     )
-    return ObservedFailure(_with_known_cause(failure, "\n".join(map(str, chain))), chain)
+    return ObservedFailure(_with_known_cause(failure, "\n".join(map(str, chain))), chain, event.get("assigned", False))
+
+
+def _only_repeats(later: Raised, before: Raised) -> bool:
+    # A KeyError's message is just the key, which any explanation of it holds too.
+    return bool(before.message) and before.message in later.message and before.name != "KeyError"
 
 
 def _corrected(stage: Stage, location: Location | None) -> Stage:

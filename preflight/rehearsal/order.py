@@ -29,7 +29,10 @@ class Order(NamedTuple):
     scan_seconds: float = 2
     #: Tokens in a batch, which is also made smaller. 0 leaves batches as they are.
     tokens: int = 256
-    steps: int = 2
+    #: None lets the job run to its own end, with its own batch sizes.
+    steps: int | None = 2
+    #: Later steps under a Trainer leave out the forward and backward pass. None leaves it out of no step.
+    computed_steps: int | None = None
     #: Evaluation and generation are cut short.
     cuts_evaluation: bool = True
     #: The checkpoint that the attempt saves is loaded again.

@@ -1,12 +1,14 @@
 """Which of the rehearsal's own changes may have caused a failure.
 
-A change that had not been made when the job failed is innocent. One that can be undone, such as the sample, is a
+A change that had not been made when the job failed is innocent. One that can be undone, such as the smaller batch, is a
 suspect until another attempt without it fails in the same way. One that cannot, such as the missing device, is a
-suspect if the error, or the line that raised it, is about the thing that was changed.
+suspect if the error, or the line that raised it, is about the thing that was changed. The user's own code may count on
+the true number of steps or rows, so those stay suspects for it until they are the true ones.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -49,9 +51,13 @@ _REFUSED_WRITE = r"read-only file system|permission denied|operation not permitt
 _NOT_FOUND = r"no such file|not found|not exist|can(no|')t (open|find|stat|access)|unable to open|failed to open"
 _OUR_CLASSES = r"(Builtin|DirEntry)Lookalike|_Entries|_ShortEpoch|FirstBatches|_Loader|_preflight_rehearsal|made_small"
 #: What a model's quality shows in.
-_QUALITY = r"loss|acc(uracy)?\b|perplexity|reward|score|\bnan\b|finite"
+_QUALITY = r"loss|acc(uracy)?\b|precision|recall|f1\b|perplexity|reward|score|\bnan\b|finite"
 #: Code that computes the same way whatever the text.
 _NUMERICAL = ("torch", "transformers", "peft", "accelerate", "deepspeed")
+#: What a script handles a whole dataset with.
+_TABLES = {"datasets", "pyarrow", "pandas", "numpy", "scipy", "sklearn", "torch"}
+#: The functions of datasets and torch that call a script's code for a row or a batch.
+_FOR_EACH_ROW = ("_map_single", "fetch")
 #: Causes, as `diagnose` names them, that lie in the surroundings which the rehearsal replaces.
 _SURROUNDINGS = {
     **dict.fromkeys(("rendezvous", "port-in-use", "collective-timeout"), Change.NETWORK),
@@ -62,7 +68,9 @@ _STEPPING = (Stage.STEP, Stage.EVALUATION, Stage.SAVE, Stage.ENDING)
 
 
 def is_misfit(seen: ObservedFailure) -> bool:
-    return bool(seen.chain and _MISFIT.match(str(seen.chain[-1])))
+    if not seen.chain or seen.is_set_elsewhere:
+        return False
+    return bool(_MISFIT.match(str(seen.chain[-1]))) or (seen.chain[-1].name == "NameError" and _in_the_users_code(seen))
 
 
 def undoable(attempt: RehearsalAttempt, seen: ObservedFailure) -> list[Change]:
@@ -123,6 +131,8 @@ def _ranks(attempt: RehearsalAttempt, seen: ObservedFailure, launch: RehearsedLa
     differ = Change.RANKS in attempt.changes or launch.other_ranks
     # Fewer ranks each hold more of what is sharded.
     is_about_them = seen.failure.cause == "device-oom" or _says(_STARTED_AS_A_RANK, seen.messages, seen.code)
+    # And an epoch takes them more steps, so its checkpoint has another name.
+    is_about_them = is_about_them or (seen.failure.stage is Stage.ENDING and "checkpoint-" in seen.messages)
     if (differ and is_about_them) or (in_parallel_code and (differ or attempt.order.device_is_missing)):
         yield Change.RANKS
 
@@ -249,7 +259,9 @@ def _size(attempt: RehearsalAttempt, seen: ObservedFailure) -> Iterator[Change]:
     for change in (Change.DEPTH, Change.WIDTH):
         fields = "|".join(map(re.escape, attempt.changed(change)))
         judges_quality = failure.stage in _STEPPING and _in_the_users_code(seen) and _says(_QUALITY, failure.condition)
-        asserts_quality = seen.messages.startswith("AssertionError") and _says(_QUALITY, seen.code)
+        asserts_quality = seen.messages.startswith(("AssertionError", "ZeroDivisionError")) and _says(
+            _QUALITY, seen.code
+        )
         if fields and (_says(rf"\b({fields})\b", seen.messages, seen.code) or judges_quality or asserts_quality):
             yield change
     if Change.DEPTH in changes and _says(r"layers\b", seen.messages, failure.condition):
@@ -262,17 +274,34 @@ def _size(attempt: RehearsalAttempt, seen: ObservedFailure) -> Iterator[Change]:
         yield Change.UNREAD_ROWS
     if Change.OPTIMIZER_STATE in changes and _says(r"optimizer|scheduler|\blr\b", seen.messages, seen.code):
         yield Change.OPTIMIZER_STATE
-    if Change.STEPS in changes and _may_need_more_steps(seen):
+    if may_need_all_rows(seen):
+        yield from (change for change in changes if change in (Change.SAMPLE, Change.UNREAD_ROWS))
+    # The rows and the batch decide how many steps an epoch has.
+    ended_at_another_step = failure.stage is Stage.ENDING and (
+        Change.SAMPLE in changes or "size" in attempt.changed(Change.BATCH)
+    )
+    if (Change.STEPS in changes or ended_at_another_step) and _may_need_all_steps(seen):
         yield Change.STEPS
 
 
-def _may_need_more_steps(seen: ObservedFailure) -> bool:
-    """What comes after training may count on a later checkpoint, a longer history or a better model."""
-    if (
-        _says(r"checkpoint-\d|_step|epoch|history|best", seen.messages, seen.code)
-        and seen.failure.stage is Stage.ENDING
-    ):
+def may_need_all_rows(seen: ObservedFailure) -> bool:
+    """A script may split its dataset at a fixed row, or join it with a file that has a line for each row."""
+    last = seen.chain[-1].name if seen.chain else ""
+    on_a_row = any(frame.function in _FOR_EACH_ROW for raised in seen.chain for frame in raised.frames)
+    is_about_values = last not in ("FileNotFoundError", "TypeError") and not is_misfit(seen)
+    return _began_in_the_users_code(seen) and is_about_values and not on_a_row and set(seen.failure.modules) <= _TABLES
+
+
+def _may_need_all_steps(seen: ObservedFailure) -> bool:
+    """A callback, or what follows training, may count on a later checkpoint, a longer history or a better model."""
+    is_about_them = _says(r"checkpoint-\d|_step|epoch|history|best", seen.messages, seen.code)
+    return _began_in_the_users_code(seen) or (is_about_them and seen.failure.stage is Stage.ENDING)
+
+
+def _began_in_the_users_code(seen: ObservedFailure) -> bool:
+    """It raised the error, or made the call that did. Having started the Trainer's loop does not count."""
+    if _in_the_users_code(seen):
         return True
-    frame = tracebacks.deepest_frame(seen.chain[0]) if seen.chain else None
-    is_about_values = not frame or seen.chain[0].name not in ("FileNotFoundError", "TypeError")
-    return seen.failure.stage is Stage.ENDING and _in_the_users_code(seen) and is_about_values
+    frames = [frame for raised in reversed(seen.chain) for frame in raised.frames]
+    called = itertools.takewhile(lambda frame: frame != seen.failure.caller, reversed(frames))
+    return bool(seen.failure.caller) and not any(frame.function == "_inner_training_loop" for frame in called)

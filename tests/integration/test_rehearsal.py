@@ -118,6 +118,58 @@ def test_an_odd_row_deep_in_the_file_is_in_the_sample(job):
     )
 
 
+CALLBACK = """
+class Timer(t.TrainerCallback):
+    def on_step_end(self, args, state, control, **kwargs):
+        if state.global_step == {}:
+            self.began = 0
+    def on_save(self, *args, **kwargs):
+        print(self.began)
+t.trainer.DEFAULT_CALLBACKS.append(Timer)
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "steps", "set_at", "outcome"),
+    [
+        ("tiny", 30, 20, RehearsalOutcome.PASSED),
+        ("tiny", 30, 40, RehearsalOutcome.FAILED),
+        ("7b", 2000, 400, RehearsalOutcome.PASSED),
+        ("7b", 2000, 600, RehearsalOutcome.FAILED),
+    ],
+)
+def test_a_callback_that_counts_on_earlier_steps_gets_them(job, model, steps, set_at, outcome):
+    job.insert(CALLBACK.format(set_at))
+    seen = job.rehearse(f"{SCRIPT.format(model)} --max_steps {steps} --save_steps 500 --save_only_model true")
+    assert (seen.outcome, Change.COMPUTATION in seen.changes) == (outcome, model == "7b"), (seen.failure, seen.suspects)
+
+
+@pytest.mark.parametrize(("name", "outcome"), [(47, RehearsalOutcome.PASSED), (48, RehearsalOutcome.FAILED)])
+def test_the_last_checkpoint_has_its_true_name(job, name, outcome):
+    with (job.folder / "train.py").open("a") as script:
+        script.write(f"open('out/checkpoint-{name}/config.json')")
+    seen = job.rehearse(f"{SCRIPT.format('tiny')} --num_train_epochs 1 --per_device_train_batch_size 64")
+    assert seen.outcome is outcome, (seen.failure, seen.suspects)
+
+
+@pytest.mark.parametrize(("scores", "outcome"), [(60_000, RehearsalOutcome.PASSED), (59_999, RehearsalOutcome.FAILED)])
+def test_a_file_with_a_line_for_each_row_meets_all_the_rows(job, scores, outcome):
+    (job.folder / "many.jsonl").write_text('{"text": "a"}\n' * 60_000)
+    job.insert(f"load_dataset('json', data_files='many.jsonl', split='train').add_column('score', [0] * {scores})")
+    seen = job.rehearse(SCRIPT.format("tiny"))
+    assert seen.outcome is outcome, (seen.failure, seen.suspects)
+
+
+@pytest.mark.parametrize(("usual", "odd"), [(range(3), 3), (["yes", "no"], "Yes"), (range(1000), -1)])
+def test_a_class_that_one_row_has_is_in_the_sample(job, usual, odd):
+    labels = [odd if n == 2777 else usual[n % len(usual)] for n in range(3000)]
+    (job.folder / "classes.jsonl").write_text("".join(json.dumps({"label": each}) + "\n" for each in labels))
+    rows = "load_dataset('json', data_files='classes.jsonl', split='train')"
+    job.insert(f"{rows}.map(lambda row: {{'label': {usual!r}.index(row['label'])}})")
+    seen = job.rehearse(SCRIPT.format("tiny"))
+    assert (seen.outcome, seen.failure.error[:10]) == (RehearsalOutcome.FAILED, "ValueError")
+
+
 def test_a_cut_weight_file_is_found_though_it_is_not_loaded(job):
     weights = job.folder / "deep/model.safetensors"
     os.truncate(weights, weights.stat().st_size - 1000)

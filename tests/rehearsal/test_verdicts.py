@@ -27,6 +27,7 @@ from torch.optim.optimizer import step
 Tensor, nn, distributed = None, Names(Module=None), None
 cuda = Names(is_available=lambda: False, device_count=lambda: 0)
 """
+DATA_LOADER = "class DataLoader:\n    def __iter__(self):\n        return iter(range(40))"
 TRAINS = "import torch\ntorch.step()\ntorch.step()\n"
 
 
@@ -61,6 +62,46 @@ def test_a_script_sees_no_read_only_mount_that_is_only_the_rehearsal_s(w):
 def test_an_endless_loop_is_stopped(w):
     finding = rehearsed(w, "import torch\nwhile True:\n    torch.step()")
     assert (finding.status, "what follows was not rehearsed" in finding.message) == ("pass", True)
+
+
+LOOP = """
+import time, torch
+from torch.utils.data.dataloader import DataLoader
+class State: pass
+state, history = State(), []
+for step in DataLoader():
+    torch.step()
+    time.sleep({pause})
+    history.append(step)
+    if step == {step}:
+        open('best.pt', 'w').close()
+        state.best = best = step
+"""
+
+
+def looped(w, ending, step, pause=0, **settings):
+    w.write(w.site / "torch/utils/data/dataloader.py", DATA_LOADER)
+    return rehearsed(w, LOOP.format(step=step, pause=pause) + ending, **settings)
+
+
+@pytest.mark.parametrize(
+    "ending", ["open('best.pt')", "state.best", "best", "history[{step}]", "exit(len(history) < {step})"]
+)
+@pytest.mark.parametrize(("step", "status"), [(30, "pass"), (50, "fail")])
+def test_what_follows_a_loop_is_judged_after_all_its_steps(w, ending, step, status):
+    finding = looped(w, ending.format(step=step), step)
+    assert finding.status == status, finding.message
+
+
+@pytest.mark.parametrize(("ending", "status"), [("state.best", "warn"), ("state.bets", "fail"), ("bets", "fail")])
+def test_after_a_loop_that_is_too_long_only_a_name_that_no_line_sets_blocks(w, ending, status):
+    finding = looped(w, ending, 30, pause=0.2, timeout=3)
+    assert (finding.status, "the shortened run" in finding.message) == (status, status == "warn"), finding.message
+
+
+def test_the_explanation_of_a_missing_key_is_kept(w):
+    code = "try:\n    {}['loss']\nexcept KeyError as error:\n    raise KeyError(f'Set best_metric, not {error}')"
+    assert "Set best_metric" in rehearsed(w, code).message
 
 
 def test_a_script_that_makes_no_step_does_not_pass(w):

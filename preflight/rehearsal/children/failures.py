@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dis
 import linecache
 import os
 import re
@@ -11,7 +12,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from . import events, overlay
@@ -21,6 +22,7 @@ from .patching import after_import, wrap
 _HOOKS = os.path.dirname(os.path.realpath(__file__))
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|^/(proc|sys|dev|etc)/|^<")
 _NAMED_IN_MESSAGE = re.compile(r"(\w+)(?:\.\w+)?\(\) (?:got|missing|takes)|'(\w+)' (?:object )?has no attribute")
+_MISSING_NAME = re.compile(r"(?:^name|has no attribute) '(\w+)'")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -33,12 +35,18 @@ def report(error: BaseException) -> None:
             f"{frame.f_code.co_filename}:{line}": _condition(frame, line) for each in frames for frame, line in each
         }
         details["callees"] = sorted({file for each in chain for file in _definitions(str(each))})
+        files = {*details["callees"], *(frame.f_code.co_filename for frame, _ in frames[-1])}
+        details["assigned"] = any(_assigns(file, name) for name in _MISSING_NAME.findall(str(error)) for file in files)
         details["file"] = next((path for each in frames for frame, _ in each[::-1] for path in _files(frame)), None)
         if details["file"]:
             with open(details["file"], "rb") as file:
                 details["lfs_pointer"] = file.read(len(_LFS_POINTER)) == _LFS_POINTER
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     events.emit("failed", stage=events.current.stage, text=text, **details)
+
+
+def is_library(path: str) -> bool:
+    return bool(_LIBRARY.search(path))
 
 
 def _is_the_jobs(frame: FrameType) -> bool:
@@ -80,13 +88,22 @@ def _definitions(message: str) -> Iterator[str]:
                 yield defined.get("__file__") or ""
 
 
+def _assigns(file: str, name: str) -> bool:
+    """Whether this file of the user's has a line that sets a variable or an attribute of that name."""
+    codes = [] if is_library(file) else [compile("".join(linecache.getlines(file)), file, "exec")]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    instructions = (each for code in codes for each in dis.get_instructions(code))
+    return any(each.opname.startswith("STORE_") and each.argval == name for each in instructions)
+
+
 def _files(frame: FrameType) -> Iterator[str]:
     """The job's own files that this function had in hand."""
     if frame.f_code.co_name != "<module>":
         for value in list(frame.f_locals.values()):
             path = os.fspath(value) if issubclass(type(value), (str, os.PathLike)) else ""
             is_input = 0 < len(path) < 4096 and "\0" not in path and not path.endswith(".py") and os.path.isfile(path)
-            if is_input and path != sys.executable and not _LIBRARY.search(path) and not overlay.is_written(path):
+            if is_input and path != sys.executable and not is_library(path) and not overlay.is_written(path):
                 yield str(path)
 
 

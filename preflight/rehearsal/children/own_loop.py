@@ -27,7 +27,7 @@ def _after_step(*args: Any) -> None:
     _loop.steps, _loop.first = _loop.steps + 1, _loop.first or now
     events.emit("step", seconds=now - (_loop.last or now))
     _loop.last = now
-    if _loop.steps >= _MOST_STEPS or (_loop.steps >= order.steps and now - _loop.first > _MOST_SECONDS):
+    if order.steps and _loop.steps >= order.steps and (_loop.steps >= _MOST_STEPS or now - _loop.first > _MOST_SECONDS):
         failures.say_what_was_read()
         events.stop("stopped", after="step")
 
@@ -57,7 +57,7 @@ class _ShortEpoch:
 
 
 def _iterate(original: Any, self: Any) -> Any:
-    return original(self) if training.runs else _ShortEpoch(original(self))
+    return original(self) if training.runs or not order.steps else _ShortEpoch(original(self))
 
 
 def _patch_optimizer(module: Any) -> None:

@@ -1,12 +1,13 @@
 """Cuts a large dataset to a sample, after `datasets` has parsed it and before the trainer preprocesses it.
 
 The sample has the first rows, rows from all over the file, and examples of each shape of row, since it is the odd row
-that a trainer fails on. It also has the longest row, and on a device several.
+that a trainer fails on. It also has a row of each class, and the longest row, or on a device several.
 """
 
 from __future__ import annotations
 
 import heapq
+import importlib
 import sys
 import time
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from .patching import after_import, library, wrap
 _BYTES_A_ROW = 2000
 _LEAST_ROWS = 64
 _MOST_SHAPES = 200
+#: A column with at most so many values, of at most so many bytes, is taken for classes.
+_MOST_CLASSES, _BYTES_A_CLASS = 200, 40
 _LONGEST = 16
 _SCANNED_AT_ONCE = 1000
 _MOST_PARSED_BYTES = 512 * 2**20
@@ -63,6 +66,20 @@ def chosen_rows(rows: Iterator[Any], count: int, wanted: int) -> list[int]:
     return sorted({*range(wanted), *spread, *examples.values(), *longest})
 
 
+def _rows_of_each_class(table: Any) -> Iterator[int]:
+    """A class that only one row has may be beyond the model's labels, or be needed for the job's list of them."""
+    arrow, compute = library("pyarrow"), importlib.import_module("pyarrow.compute")
+    for column in table.columns:
+        is_whole_number = arrow.types.is_integer(column.type)
+        is_short_text = column.type in (arrow.string(), arrow.large_string()) and column.nbytes <= _BYTES_A_CLASS * len(
+            column
+        )
+        values = compute.unique(column).drop_null() if is_whole_number or is_short_text else ()
+        if len(values) > _MOST_CLASSES:
+            values = compute.min_max(values).values() if is_whole_number else ()
+        yield from (compute.index(column, value).as_py() for value in values)
+
+
 def _sampled(dataset: Any) -> Any:
     if isinstance(dataset, dict):
         return type(dataset)({name: _sampled(split) for name, split in dataset.items()})
@@ -74,6 +91,7 @@ def _sampled(dataset: Any) -> Any:
     if count > 4 * wanted:
         batches = table.to_batches(_SCANNED_AT_ONCE)
         rows = chosen_rows((row for batch in batches for row in batch.to_pylist()), count, wanted)
+        rows = sorted({*rows, *_rows_of_each_class(table)})
         dataset = dataset.select(rows, keep_in_memory=True).flatten_indices(keep_in_memory=True)
         kept, state.share = len(rows), min(state.share, len(rows) / count)
         events.changed("sample")

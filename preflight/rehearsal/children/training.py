@@ -10,12 +10,14 @@ import copy
 import functools
 import math
 import os
+import sys
 import time
 import traceback
 from typing import Any
 
 from . import batches, checkpoints, events, sample, small_model
 from .events import order
+from .failures import is_library
 from .patching import after_import, library, wrap
 
 #: A job with no more steps than this, on a model that was small already, runs to its own end.
@@ -38,6 +40,13 @@ class _Run:
         self.steps = 0
         self.step_began = 0.0
         self.hardest_batch: Any = None
+        self.last_loss: Any = None
+
+    @property
+    def computes(self) -> bool:
+        """A subclass of the user's may keep count of its forward passes, so it gets them all."""
+        is_the_users = not is_library(getattr(sys.modules[type(self.trainer).__module__], "__file__", None) or "")
+        return order.computed_steps is None or self.steps < order.computed_steps or is_the_users
 
 
 runs: list[_Run] = []
@@ -47,7 +56,7 @@ def _trainer(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     events.enter("setup")
     arguments = kwargs.get("args") or (args[1] if len(args) > 1 else None)
     # GRPO and its kin have already derived their groups of generations from these sizes.
-    if order.tokens and arguments is not None and not hasattr(arguments, "num_generations"):
+    if order.tokens and order.steps and arguments is not None and not hasattr(arguments, "num_generations"):
         for name, most in (
             ("per_device_train_batch_size", _LARGEST_BATCH),
             ("per_device_eval_batch_size", _LARGEST_BATCH),
@@ -57,7 +66,7 @@ def _trainer(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
                 vars(arguments).setdefault("_batch_share", 1.0)
                 arguments._batch_share *= 1 if "eval" in name else most / getattr(arguments, name)
                 setattr(arguments, name, most)
-                events.changed("batch")
+                events.changed("batch", "size")
     original(self, *args, **kwargs)
     # On the class that the job uses, since a trainer's own methods need not call the Trainer's.
     trainer: Any = type(self)
@@ -117,10 +126,12 @@ def _begin(run: _Run, handler: Any, args: Any, state: Any) -> None:
 
 
 def _end_step(run: _Run, args: Any, state: Any, control: Any) -> None:
+    if run.computes:
+        seconds, share = time.monotonic() - run.step_began, vars(args).get("_batch_share", 1.0)
+        events.emit("step", seconds=seconds, true_steps=_true_steps(args, state), batch_share=share)
     run.steps += 1
-    events.emit("step", seconds=time.monotonic() - run.step_began, true_steps=_true_steps(args, state))
     short = state.max_steps - state.global_step + run.steps <= _FEW_STEPS and not small_model.state.shrunk
-    if run.steps < order.steps or (short and not order.device) or control.should_training_stop:
+    if not order.steps or run.steps < order.steps or (short and not order.device) or control.should_training_stop:
         return
     events.changed("steps")
     last = copy.copy(state)
@@ -178,12 +189,17 @@ def _call_event(original: Any, self: Any, event: str, args: Any, state: Any, con
 
 
 def _training_step(original: Any, self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    if runs and not runs[-1].computes:
+        events.changed("computation")
+        return runs[-1].last_loss
     with events.own_work():
         if runs and runs[-1].hardest_batch is not None:
             inputs, runs[-1].hardest_batch = runs[-1].hardest_batch, None
         batches.note_labels(inputs)
         inputs = batches.shortened(inputs, batches.embedded(self.model)[1])
     loss = original(self, model, inputs, *args, **kwargs)
+    if runs:
+        runs[-1].last_loss = loss
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if not math.isfinite(float(loss)):
             events.emit_once("notice", kind="loss-not-finite")
@@ -224,7 +240,7 @@ def _generate(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
 def _load_state(original: Any, cls: Any, *args: Any, **kwargs: Any) -> Any:
     """The checkpoint's step may lie beyond the end of the sample, or hours of skipped batches into a stream."""
     state = original(cls, *args, **kwargs)
-    if runs and not runs[-1].steps and (sample.state.share < 1 or state.global_step > 100):
+    if order.steps and runs and not runs[-1].steps and (sample.state.share < 1 or state.global_step > 100):
         events.changed("steps")
         state.global_step = 0
     return state
