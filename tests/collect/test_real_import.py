@@ -125,6 +125,19 @@ def test_an_import_that_hangs_warns_and_one_that_chatters_or_forks_passes(worksp
     assert found(workspace.check(), "packages.import").status == "pass"
 
 
+def test_a_submodule_is_found_though_its_lazy_package_has_no_attribute_for_it(workspace):
+    swap = "import sys\nfrom . import cli\nlazy = sys.modules[__name__] = type(sys)(__name__)\n"
+    workspace.install_torch(cuda=None)
+    workspace.install("peft", "0.17.0", f"{swap}lazy.__path__, lazy.__spec__ = __path__, __spec__")
+    workspace.write(workspace.site / "peft/cli.py", "def start(): pass")
+
+    def status(call):
+        workspace.write("train.py", f"import torch\nfrom peft.cli import start\n{call}")
+        return found(workspace.check("python", "train.py"), "packages.import").status
+
+    assert (status("start()"), status("from peft.cli import stop")) == ("pass", "fail")
+
+
 def test_the_real_error_is_found_behind_a_lazy_module(workspace):
     workspace.install_torch()
     workspace.install("torchvision", "0.23.0", "raise RuntimeError('operator nms does not exist')")

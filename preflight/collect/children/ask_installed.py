@@ -264,8 +264,10 @@ def resolved(name: str) -> Any:
         else:
             submodule = ".".join([top, *rest[:number]])
             if not hasattr(value, part) and hasattr(value, "__path__") and importlib.util.find_spec(submodule):
-                importlib.import_module(submodule)
-            value = getattr(value, part)
+                # A package that swaps itself for a lazy module may have no attribute for one that it has imported.
+                value = importlib.import_module(submodule)
+            else:
+                value = getattr(value, part)
     return value
 
 
