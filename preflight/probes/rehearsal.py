@@ -82,7 +82,7 @@ _SUSPECTS = {
     Change.FILES: tr_later("the protection of your files"),
     Change.SCRIPT: tr_later("the script's earlier commands, which were not run"),
     Change.DEADLINE: tr_later("the deadline"),
-    Change.MEMORY: tr_later("this machine's memory"),
+    Change.MEMORY: tr_later("the limit on its memory"),
     Change.DISK: tr_later("the room in the temporary folder"),
     Change.HOOKS: tr_later("preflight's own hooks"),
 }
@@ -309,7 +309,8 @@ def _what_happened(s: Situation, rehearsal: Rehearsal, failure: Failure) -> Iter
         yield tr("The condition for it is `{condition}`.", condition=failure.condition)
     for error in failure.later_errors:
         yield tr("That led to {error}.", error=error.rstrip("."))
-    if failure.caller:
+    raised_at = failure.location and (failure.location.frame.file, failure.location.frame.line)
+    if failure.caller and (failure.caller.file, failure.caller.line) != raised_at:
         yield tr("It was called from {file}:{line}.", file=shown(failure.caller.file), line=failure.caller.line)
     if failure.others:
         yield tr("Also involved: {packages}.", packages=listed(failure.others))

@@ -83,15 +83,9 @@ def run(s: Situation, command: Command, order: Order, timeout: float | None, pro
             known = earlier or Series((), current, own, (current.stopped_by or Change.HOOKS,))
             return known._replace(attempts=tuple(attempts))
         seen = failure_of(current, s.stack)
-        if (
-            earlier
-            and earlier.seen
-            and Change.COMPUTATION in current.changes
-            and not seen.is_like(earlier.seen, numbers_too=False)
-        ):
-            return earlier._replace(
-                attempts=tuple(attempts)
-            )  # The new error may come of the passes that were left out.
+        is_new = earlier and earlier.seen and not seen.is_like(earlier.seen, numbers_too=False)
+        if earlier and is_new and Change.COMPUTATION in current.changes:
+            return earlier._replace(attempts=tuple(attempts))  # It may come of the passes that were left out.
         evident = suspects.by_evidence(current, seen, launch, s)
         doubts = list(dict.fromkeys([*evident, *_not_cleared(current, seen, earlier)]))
         # Where the error names a size, undoing that is worth a try, whatever else the error is about.

@@ -49,9 +49,10 @@ _HTTP_CLIENTS = ("requests", "urllib3", "httpx", "httpcore", "aiohttp", "anyio")
 _TRACKERS = r"wandb|swanlab|mlflow|comet|neptune|clearml"
 _REFUSED_WRITE = r"read-only file system|permission denied|operation not permitted|cross-device link"
 _NOT_FOUND = r"no such file|not found|not exist|can(no|')t (open|find|stat|access)|unable to open|failed to open"
-_OUR_CLASSES = r"(Builtin|DirEntry)Lookalike|_Entries|_ShortEpoch|FirstBatches|_Loader|_preflight_rehearsal|made_small"
+_OUR_CLASSES = r"(Builtin|DirEntry)Lookalike|_Entries|_ShortEpoch|TwoBatches|_Loader|_preflight_rehearsal|made_small"
 #: What a model's quality shows in.
 _QUALITY = r"loss|acc(uracy)?\b|precision|recall|f1\b|perplexity|reward|score|\bnan\b|finite"
+_LOWER_THE_QUALITY = (Change.DEPTH, Change.WIDTH, Change.LENGTH, Change.COMPUTATION)
 #: Code that computes the same way whatever the text.
 _NUMERICAL = ("torch", "transformers", "peft", "accelerate", "deepspeed")
 #: What a script handles a whole dataset with.
@@ -258,12 +259,10 @@ def _size(attempt: RehearsalAttempt, seen: ObservedFailure) -> Iterator[Change]:
     changes, failure = attempt.changes, seen.failure
     for change in (Change.DEPTH, Change.WIDTH):
         fields = "|".join(map(re.escape, attempt.changed(change)))
-        judges_quality = failure.stage in _STEPPING and _in_the_users_code(seen) and _says(_QUALITY, failure.condition)
-        asserts_quality = seen.messages.startswith(("AssertionError", "ZeroDivisionError")) and _says(
-            _QUALITY, seen.code
-        )
-        if fields and (_says(rf"\b({fields})\b", seen.messages, seen.code) or judges_quality or asserts_quality):
+        if fields and _says(rf"\b({fields})\b", seen.messages, seen.code):
             yield change
+    if _may_need_a_good_model(seen):
+        yield from (change for change in changes if change in _LOWER_THE_QUALITY)
     if Change.DEPTH in changes and _says(r"layers\b", seen.messages, failure.condition):
         yield Change.DEPTH
     if Change.GENERATED_TEXT in changes and (not failure.location or failure.location.package not in _NUMERICAL):
@@ -277,11 +276,18 @@ def _size(attempt: RehearsalAttempt, seen: ObservedFailure) -> Iterator[Change]:
     if may_need_all_rows(seen):
         yield from (change for change in changes if change in (Change.SAMPLE, Change.UNREAD_ROWS))
     # The rows and the batch decide how many steps an epoch has.
-    ended_at_another_step = failure.stage is Stage.ENDING and (
-        Change.SAMPLE in changes or "size" in attempt.changed(Change.BATCH)
-    )
-    if (Change.STEPS in changes or ended_at_another_step) and _may_need_all_steps(seen):
+    has_other_epochs = Change.SAMPLE in changes or "size" in attempt.changed(Change.BATCH)
+    if (Change.STEPS in changes or (has_other_epochs and failure.stage is Stage.ENDING)) and _may_need_all_steps(seen):
         yield Change.STEPS
+
+
+def _may_need_a_good_model(seen: ObservedFailure) -> bool:
+    """A script may insist on a score, divide by one, or load a best model that only a good score makes it save."""
+    if seen.messages.startswith(("AssertionError", "ZeroDivisionError")) and _says(_QUALITY, seen.code):
+        return True
+    judges = _in_the_users_code(seen) and _says(_QUALITY, seen.failure.condition)
+    wants_the_best = _began_in_the_users_code(seen) and _says("(?<!load_)(?<!for_)best", seen.messages, seen.code)
+    return seen.failure.stage in _STEPPING and (judges or wants_the_best)
 
 
 def may_need_all_rows(seen: ObservedFailure) -> bool:
@@ -293,7 +299,7 @@ def may_need_all_rows(seen: ObservedFailure) -> bool:
 
 
 def _may_need_all_steps(seen: ObservedFailure) -> bool:
-    """A callback, or what follows training, may count on a later checkpoint, a longer history or a better model."""
+    """A callback, or what follows training, may count on a later checkpoint or a longer history."""
     is_about_them = _says(r"checkpoint-\d|_step|epoch|history|best", seen.messages, seen.code)
     return _began_in_the_users_code(seen) or (is_about_them and seen.failure.stage is Stage.ENDING)
 

@@ -170,6 +170,54 @@ def test_a_class_that_one_row_has_is_in_the_sample(job, usual, odd):
     assert (seen.outcome, seen.failure.error[:10]) == (RehearsalOutcome.FAILED, "ValueError")
 
 
+CLASSIFIER = """
+import sys, datasets, transformers as t
+model = t.AutoModelForSequenceClassification.from_pretrained("tiny", num_labels=3, pad_token_id=0)
+def squeezed(logits, labels):
+    return logits[:, 0].squeeze()[:, None]
+def rows(labels):
+    return datasets.Dataset.from_dict({"input_ids": [[5, 6]] * len(labels), "labels": labels})
+args = t.TrainingArguments("out", use_cpu=True, report_to="none", eval_strategy="epoch")
+train, validation = rows([0, 1, 2] * 100 + [int(sys.argv[1])]), rows([0] * int(sys.argv[2]))
+metrics = {"preprocess_logits_for_metrics": squeezed, "compute_metrics": lambda _: {}}
+t.Trainer(model, args, train_dataset=train, eval_dataset=validation, **metrics).train()
+"""
+
+
+@pytest.mark.parametrize(("label", "rows", "stage"), [(2, 162, None), (3, 162, Stage.STEP), (2, 161, Stage.EVALUATION)])
+def test_a_label_beyond_the_head_and_a_last_batch_of_one_row_are_met(job, label, rows, stage):
+    (job.folder / "train.py").write_text(CLASSIFIER)
+    seen = job.rehearse(f"python train.py {label} {rows}")
+    assert (seen.failure and seen.failure.stage, seen.suspects) == (stage, ()), seen.failure
+
+
+def test_a_best_model_that_only_a_good_score_saves_does_not_block(job):
+    with (job.folder / "train.py").open("a") as script:
+        script.write("if trainer.state.log_history[-1]['train_loss'] < 2:\n    trainer.save_model('best')\n")
+        script.write("open('best/config.json')")
+    seen = job.rehearse(f"{SCRIPT.format('7b')} --max_steps 1000 --save_strategy no")
+    assert (seen.outcome, Change.WIDTH in seen.suspects) == (RehearsalOutcome.INCONCLUSIVE, True)
+
+
+def test_a_dataset_that_the_job_has_just_written_can_be_loaded(job):
+    job.insert("import shutil\nload_dataset('json', data_files=shutil.copy('rows.jsonl', 'copy.jsonl'))")
+    seen = job.rehearse(SCRIPT.format("tiny"))
+    assert seen.outcome is RehearsalOutcome.PASSED, seen.failure
+
+
+def test_preference_pairs_without_padding_stay_pairs(job):
+    rows = [
+        json.loads(line) | {"rejected_response": "No. " * 99}
+        for line in (job.folder / "rows.jsonl").read_text().splitlines()
+    ]
+    (job.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    dpo = SFT.replace("sft", "rlhf --rlhf_type dpo")
+    seen = job.rehearse(f"{dpo} --model 7b --padding_free true --attn_impl flash_attn --per_device_train_batch_size 4")
+    assert (seen.outcome, seen.attempts, Change.LENGTH in seen.changes) == (RehearsalOutcome.PASSED, 1, True), (
+        seen.failure
+    )
+
+
 def test_a_cut_weight_file_is_found_though_it_is_not_loaded(job):
     weights = job.folder / "deep/model.safetensors"
     os.truncate(weights, weights.stat().st_size - 1000)

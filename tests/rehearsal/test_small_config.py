@@ -33,6 +33,12 @@ def test_a_narrow_model_keeps_its_vocabulary_and_the_size_of_a_head(heads, head,
     assert small["num_attention_heads"] % small["num_key_value_heads"] == 0
 
 
+def test_a_narrow_model_has_a_small_mamba_scan():
+    sizes = {"mamba_chunk_size": 256, "ssm_state_size": 128, "attention_chunk_size": 8192}
+    small = next(narrowed({"hidden_size": 4096, **sizes}, 1))
+    assert [small[name] for name in sizes] == [16, 16, 8192]
+
+
 VISION_LANGUAGE = {
     "text_config": {"num_hidden_layers": 28, "hidden_size": 3584, "num_attention_heads": 28},
     "vision_config": {

@@ -183,7 +183,7 @@ ASKS_A_SERVER = "import socket\nsocket.create_connection(('127.0.0.1', 9))"
             "import os\nif os.getenv('TRITON_CACHE_DIR'):\n    raise ValueError",
             "preflight's own hooks",
         ),
-        ("import os\nos.kill(os.getpid(), 9)", "this machine's memory"),
+        ("import os\nos.kill(os.getpid(), 9)", "the limit on its memory"),
     ],
 )
 def test_what_the_rehearsal_may_have_caused_never_blocks(w, code, suspect):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import math
 import re
 import time
@@ -18,7 +19,8 @@ _IGNORED_LABEL = -100
 #: Besides tensors with a column for each token, a batch that can be shortened has only these.
 _SHORTENS_WITH = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _LEAST_COLUMNS = 16
-_FIRST_SEQUENCES = 4
+#: A preference trainer packs a chosen and a rejected sequence for each of a batch's four rows, and needs them all.
+_FIRST_SEQUENCES = 8
 _POSITIONS = re.compile(r"(?!.*vis).*(wpe|position_embeddings|embed_positions)")
 
 
@@ -42,10 +44,21 @@ def embedded(model: Any) -> tuple[float, float]:
     return tokens, min((getattr(module, "num_embeddings", math.inf) for module in learned), default=math.inf)
 
 
-def hardest(loader: Any, vocabulary: float, positions: float) -> Any:
+def _classes(model: Any) -> float:
+    """How many labels a classifier has."""
+    heads = (module for module in model.modules() if type(module).__name__.endswith("Classification"))
+    return min((getattr(module, "num_labels", math.inf) for module in heads), default=math.inf)
+
+
+def _has_label_beyond(batch: Any, classes: float) -> bool:
+    labels: Any = batch.get("labels") if isinstance(batch, Mapping) else None
+    return library("torch").is_tensor(labels) and not labels.is_floating_point() and bool((labels >= classes).any())
+
+
+def hardest(loader: Any, model: Any) -> Any:
     """Collates the batches of an epoch, without a model, so that a row on which that fails is met now.
 
-    Returns a batch with a token or a position that has no embedding, else on a device the largest, else None.
+    Returns a batch with a token, a position or a label that the model lacks, else on a device the largest, else None.
     """
     # accelerate may wrap the loader, and hides its sampler if one rank reads for all.
     loader = getattr(loader, "base_dataloader", loader)
@@ -54,6 +67,7 @@ def hardest(loader: Any, vocabulary: float, positions: float) -> Any:
     data = library("torch").utils.data
     if sampler is None or not isinstance(loader, data.DataLoader) or isinstance(dataset, data.IterableDataset):
         return None
+    (vocabulary, positions), classes = embedded(model), _classes(model)
     largest, deadline = None, time.monotonic() + order.scan_seconds
     # The class that a DataLoader fetches with. A trainer that packs rows may have replaced it.
     fetcher = data._utils.fetch._MapDatasetFetcher(dataset, True, loader.collate_fn, loader.drop_last)
@@ -68,6 +82,8 @@ def hardest(loader: Any, vocabulary: float, positions: float) -> Any:
         note_labels(batch)
         ids = _ids(batch)
         if ids is not None and (int(ids.max()) >= vocabulary or ids.shape[1] > positions):
+            return batch
+        if _has_label_beyond(batch, classes):
             return batch
         if ids is not None and order.device and (largest is None or ids.numel() > _ids(largest).numel()):
             largest = batch
@@ -131,18 +147,24 @@ def _of_a_few_sequences(starts: list[int], columns: tuple[int, ...]) -> list[int
     return sorted({*starts[:_FIRST_SEQUENCES], *holding})
 
 
-class FirstBatches:
-    """A data loader that ends early."""
+class TwoBatches:
+    """A data loader that gives only its first batch and a later one: the last, which may be short, if it is near."""
 
-    def __init__(self, loader: Any, count: int) -> None:
-        self._loader, self._count = loader, count
+    def __init__(self, loader: Any, seconds_to_the_last: float) -> None:
+        self._loader, self._seconds = loader, seconds_to_the_last
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def __len__(self) -> int:
-        return self._count
+        return 2
 
     def __iter__(self) -> Any:
-        for _, batch in zip(range(self._count), self._loader):
-            yield batch
+        batches, later = iter(self._loader), []
+        yield from itertools.islice(batches, 1)
+        deadline = time.monotonic() + self._seconds
+        for batch in batches:
+            later = [batch]
+            if time.monotonic() >= deadline:
+                break
+        yield from later

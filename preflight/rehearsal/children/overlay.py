@@ -343,5 +343,5 @@ def install() -> None:
         setattr(module, "open", BuiltinLookalike("io", "open", _open))  # noqa: B010
     # A .pth file may have imported these already, and they keep the functions that they found.
     for name in list(sys.modules):
-        if name.partition(".")[0] in ("glob", "pathlib", "shutil", "tarfile", "tempfile"):
+        if name.partition(".")[0] in ("bz2", "glob", "pathlib", "shutil", "tarfile", "tempfile"):
             del sys.modules[name]

@@ -17,9 +17,11 @@ _KEY_VALUE_HEADS = re.compile(r".*(key_value|kv)_heads?|.*head_kv|multi_query_gr
 _OTHER_HEADS = re.compile(r".*(_n|num)_(\w+_)?heads|.*n_groups")
 _FEED_FORWARD = re.compile(r".*(intermediate|ffn|d_ff|n_inner|mlp_dim|ff_dim).*")
 _ANY_WIDTH = re.compile(r"(?!.*(head|rope|rotary|kv_|position|vocab)).*(hidden|dim|embd|width|d_model|d_ssm).*")
+#: On the CPU, Mamba's scan holds the product of these for each token and head: gigabytes at their true values.
+_MAMBA_SCAN = re.compile(r"(mamba_|ssm_)?(chunk_size|d_state|state_size)")
 _LAYER_NUMBERS = re.compile(r".*(layer|index|idx|idxs|block).*")
 _LEAST_LAYERS = 2
-_LEAST_WIDTH, _EXPERT_WIDTH = 64, 16
+_LEAST_WIDTH, _EXPERT_WIDTH, _SCAN_SIZE = 64, 16, 16
 
 
 def sections(config: Any) -> Iterator[dict[str, Any]]:
@@ -160,6 +162,8 @@ def _narrow(fields: dict[str, Any], widths: dict[int, int], scale: int, other_he
             fields[name] = min(value, (_EXPERT_WIDTH if "moe" in name else _LEAST_WIDTH) * scale)
         elif name == "hidden_size_per_layer_input":  # Gemma has an embedding of this width for each layer.
             fields[name] = min(value, 8 * scale)
+        elif _MAMBA_SCAN.fullmatch(name):
+            fields[name] = min(value, _SCAN_SIZE * scale)
         elif _HEADS.fullmatch(name) or (other_heads_too and _OTHER_HEADS.fullmatch(name)):
             fields[name] = max(min(value, scale), round(value * ratio))
         elif _ANY_WIDTH.fullmatch(name) and value in widths:

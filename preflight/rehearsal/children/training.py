@@ -23,7 +23,9 @@ from .patching import after_import, library, wrap
 #: A job with no more steps than this, on a model that was small already, runs to its own end.
 _FEW_STEPS = 12
 _MOST_WORKERS = 2
-_LARGEST_BATCH, _MOST_ACCUMULATED, _EVALUATED_BATCHES, _NEW_TOKENS = 4, 2, 2, 8
+_LARGEST_BATCH, _MOST_ACCUMULATED, _NEW_TOKENS = 4, 2, 8
+#: An evaluation of no more batches than this stays whole, even on a model that was made small.
+_FEW_BATCHES = 4
 #: Methods of a Trainer, with the stage that each is.
 _STAGES = {
     **dict.fromkeys(("evaluate", "predict"), "evaluation"),
@@ -44,9 +46,11 @@ class _Run:
 
     @property
     def computes(self) -> bool:
-        """A subclass of the user's may keep count of its forward passes, so it gets them all."""
-        is_the_users = not is_library(getattr(sys.modules[type(self.trainer).__module__], "__file__", None) or "")
-        return order.computed_steps is None or self.steps < order.computed_steps or is_the_users
+        if order.computed_steps is None or self.steps < order.computed_steps:
+            return True
+        # A subclass of the user's may keep count of its forward passes, so it gets them all.
+        module = sys.modules.get(type(self.trainer).__module__)
+        return not is_library(getattr(module, "__file__", None) or "")
 
 
 runs: list[_Run] = []
@@ -121,7 +125,7 @@ def _begin(run: _Run, handler: Any, args: Any, state: Any) -> None:
         events.emit_once("notice", kind="nothing-trainable")
     if _reads_every_row(args, state, handler.train_dataloader):
         with events.within("data"):
-            run.hardest_batch = batches.hardest(handler.train_dataloader, *batches.embedded(run.trainer.model))
+            run.hardest_batch = batches.hardest(handler.train_dataloader, run.trainer.model)
     events.enter("step")
 
 
@@ -219,10 +223,12 @@ def _prediction_step(original: Any, self: Any, model: Any, inputs: Any, *args: A
 def _evaluation_loop(original: Any, self: Any, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
     is_long = True
     with contextlib.suppress(TypeError):  # A stream has no length.
-        is_long = len(dataloader) > (2 * _EVALUATED_BATCHES if small_model.state.shrunk else _FEW_STEPS)
+        is_long = len(dataloader) > (_FEW_BATCHES if small_model.state.shrunk else _FEW_STEPS)
     if is_long and order.cuts_evaluation:
         events.changed("evaluation")
-        dataloader = batches.FirstBatches(dataloader, _EVALUATED_BATCHES)
+        # A sample's last batch is not the job's, and ranks must not stop at different batches.
+        has_the_true_last = sample.state.share == 1 and not order.several_ranks
+        dataloader = batches.TwoBatches(dataloader, 1 if has_the_true_last else 0)
     return original(self, dataloader, *args, **kwargs)
 
 
