@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from preflight.facts.job import Job
 from preflight.facts.place import Place
 from preflight.facts.rehearsal import (
     MISMATCH_ERRORS,
@@ -127,7 +128,7 @@ def the_job_runs_when_made_small(s: Situation) -> Verdicts:
         )
         yield warn(message, sentences(tr("Have the job write to a folder that this user can write."), _log(rehearsal)))
     elif rehearsal.outcome is RehearsalOutcome.PASSED:
-        yield ok(what_ran(rehearsal))
+        yield ok(what_ran(rehearsal, s.job))
     elif rehearsal.outcome is RehearsalOutcome.FAILED and rehearsal.failure:
         yield _failed(s, rehearsal, rehearsal.failure)
     else:
@@ -205,8 +206,9 @@ def merged_hint(hint: str | None, rehearsal: Rehearsal) -> str:
     return sentences(hint or (_hint(failure) if failure else ""), _log(rehearsal))
 
 
-def what_ran(rehearsal: Rehearsal) -> str:
-    return sentences(*_parts_of_a_success(rehearsal))
+def what_ran(rehearsal: Rehearsal, job: Job) -> str:
+    of_a_script = tr("Of the script, only this launch ran.") if job.place else ""
+    return sentences(*_parts_of_a_success(rehearsal), of_a_script, _log(rehearsal))
 
 
 def _parts_of_a_success(rehearsal: Rehearsal) -> Iterator[str]:
@@ -235,7 +237,6 @@ def _parts_of_a_success(rehearsal: Rehearsal) -> Iterator[str]:
         yield tr("Logging in to the hub and pushing to it were left out.")
     if rehearsal.remembered:
         yield tr("This result is remembered, since nothing that the job reads has changed.")
-    yield _log(rehearsal)
 
 
 def _failed(s: Situation, rehearsal: Rehearsal, failure: Failure) -> Verdict:

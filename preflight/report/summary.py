@@ -42,7 +42,9 @@ def summarise(s: Situation, masker: Masker, on_host: Situation | None = None) ->
         tr_later("Asks"): host_needs.in_words(of_a_host) if of_a_host else "",
         tr_later("Job"): _job_line(s) if s.job.command or not of_a_host else "",
         tr_later("Needs"): forecast.line,
-        tr_later("Ran"): what_ran(rehearsal) if rehearsal and rehearsal.outcome is RehearsalOutcome.PASSED else "",
+        tr_later("Ran"): what_ran(rehearsal, s.job)
+        if rehearsal and rehearsal.outcome is RehearsalOutcome.PASSED
+        else "",
     }
     job = _job(s) if s.job.command else None
     return Summary(

@@ -55,6 +55,13 @@ def test_the_plain_report_says_what_ran_and_where_the_output_is(w):
     assert "Ran The job went through: start-up and training steps. It made 2 steps. The full output is in" in text
 
 
+def test_a_pass_does_not_speak_for_the_rest_of_a_script(w):
+    assert "only this launch" not in rehearsed(w, TRAINS).message
+    w.write("train.sh", "python train.py\ncp out/last release")
+    finding = found(w.check("bash", "train.sh", rehearse=True, quick=True), "rehearsal.run")
+    assert (finding.status, "only this launch ran" in finding.message) == ("pass", True)
+
+
 def test_a_script_sees_no_read_only_mount_that_is_only_the_rehearsal_s(w):
     assert rehearsed(w, f"import os\nassert not os.statvfs('.').f_flag & os.ST_RDONLY\n{TRAINS}").status == "pass"
 
