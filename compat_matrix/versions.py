@@ -12,10 +12,7 @@ from packaging.version import Version
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
-_ASCEND = re.compile(
-    r"(\d{1,4})\.(\d{1,4})(?:\.(rc|t)?(\d{1,4})(?:\.(\d{1,4}))?)?(?:([.-])(alpha|beta)\.?(\d{1,4}))?(?:\..*)?",
-    re.ASCII,
-)
+_ASCEND = r"(\d{1,4})\.(\d{1,4})(?:\.(rc|t)?(\d{1,4})(?:\.(\d{1,4}))?)?(?:([.-])(alpha|beta)\.?(\d{1,4}))?(?:\..*)?"
 
 
 @cache
@@ -41,7 +38,7 @@ def ascend_order(version: str | None) -> tuple[int, ...] | None:
     An RC is a full release and precedes the .0 of its line; a preview precedes its release. ".beta1" is the
     community edition of a release and equals it, whereas "-beta.1" is a preview. A T build has only its line.
     """
-    found = _ASCEND.fullmatch((version or "").strip().lower())
+    found = re.fullmatch(_ASCEND, (version or "").strip().lower(), re.ASCII)
     if not found:
         return None
     major, minor, kind, number, patch, joint, preview, serial = found.groups()

@@ -1,4 +1,7 @@
-"""One check: collects, judges, waives and gates."""
+"""One check: collects, judges, waives and gates.
+
+Facts and probes are imported inside the functions, so that the cache's child is at work while they load.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +16,19 @@ from typing import TYPE_CHECKING, NamedTuple
 from preflight.collect import cache, reading
 from preflight.collect.last_check import prepared_cache
 from preflight.errors import UsageError
-from preflight.facts.job import Job
 from preflight.facts.place import Place
-from preflight.facts.snapshot import Away, Snapshot
 from preflight.findings import Finding, Status
 from preflight.messages import ENGLISH, current_language, in_each, in_language, tr
 from preflight.messages.masking import Masker
 from preflight.messages.phrases import our_bug
 from preflight.probes import built_in
-from preflight.probes.engine.site import all_probes
-from preflight.probes.engine.situation import Situation
 from preflight.report import Report
 from preflight.settings import Settings, waivers
 
 if TYPE_CHECKING:
+    from preflight.facts.snapshot import Snapshot
     from preflight.image.hosts import Host
+    from preflight.probes.engine.situation import Situation
     from preflight.snapshots.changes import TraitChange
     from preflight.snapshots.history import Kept
 
@@ -85,6 +86,8 @@ def check(
 
 
 def _after_a_bug(error: Exception, masker: Masker, settings: Settings) -> Report:
+    from preflight.probes.engine.site import all_probes
+
     message = masker(tr("Nothing was judged, because of {bug}.", bug=our_bug(error)))
     warning = Finding(_UNCHECKED, Status.WARN, message, tr("Report it, with the command that you ran."))
     skipped = (Finding(id, Status.SKIP, tr("The check stopped early.")) for id in all_probes() if id != _UNCHECKED)
@@ -124,6 +127,7 @@ def changes_since_last(
     """Without a launch, it looks at the Python and the files that the last one used."""
     from preflight import snapshots
     from preflight.collect import paths
+    from preflight.facts.job import Job
     from preflight.snapshots import changes
     from preflight.snapshots.history import History
 
@@ -171,10 +175,11 @@ def observe(
         stored = snapshots.load(settings.snapshot, settings.timeout)
         if not argv:
             return Observed(stored, masker, hosts)
+    from preflight.collect.gather import Invocation, gather
+    from preflight.facts.snapshot import Away
+
     away = Away.QUEUED if stored else Away.ON_TARGET if argv and settings.image_is_implied else None
     remembered = remembered or cache.Cache(cache_folder(settings, env))
-    from preflight.collect.gather import Invocation, gather  # The cache's child works during this import.
-
     invocation = Invocation(
         argv,
         env,
@@ -217,6 +222,8 @@ def _import_ahead(settings: Settings) -> None:
 
 
 def situation_of(snapshot: Snapshot, settings: Settings) -> Situation:
+    from preflight.probes.engine.situation import Situation
+
     return Situation(snapshot, settings.requirements, settings.policy.matrix, settings.policy.thresholds)
 
 

@@ -38,7 +38,8 @@ def identity(pci: list[tuple[str, str, str]]) -> Identity:
     unknown = (f"PCI {vendor}" for vendor, _, kind in pci if kind == _ACCELERATOR and vendor not in _NOT_OTHERS)
     return Identity(
         hostname=system.nodename,
-        boot_id=(reading.text("/proc/sys/kernel/random/boot_id") or "").strip(),
+        # A file under /proc/sys costs the kernel as much memory as the read asks for.
+        boot_id=(reading.text("/proc/sys/kernel/random/boot_id", most=64) or "").strip(),
         processor=system.machine,
         kernel=system.release,
         other_accelerators=tuple(makers or sorted(set(unknown))),

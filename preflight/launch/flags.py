@@ -12,7 +12,7 @@ from preflight.shell.command import Word
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
 # Of a trainer's hundreds of flags we know few. One that ends like this takes a value, so an unknown word is that value.
-_TAKES_VALUE = re.compile(
+_TAKES_VALUE = (
     r"(^|[_.])(size|dir|path|file|name|steps|iters|samples|tokens|epochs|interval|len|length|rate|lr|seed|addr|port|id"
     r"|save|load|model|dataset|token)$"
 )
@@ -136,4 +136,4 @@ def _is_wholly_unknown(word: Word) -> bool:
 
 
 def _is_value(word: Word, name: str | None, values: list[str]) -> bool:
-    return name is not None and not values and (not word.splits or _TAKES_VALUE.search(name) is not None)
+    return name is not None and not values and (not word.splits or re.search(_TAKES_VALUE, name) is not None)

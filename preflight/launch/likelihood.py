@@ -13,12 +13,11 @@ from preflight.launch.python_source.text import read_source
 from preflight.shell.command import Command
 from preflight.shell.names import may_be_unread_script
 
-_TRAINING_NAME = re.compile(r"train|tun(e|ing)|sft|[dp]po|grpo|rlhf|lora", re.IGNORECASE)
+_TRAINING_NAME = r"train|tun(e|ing)|sft|[dp]po|grpo|rlhf|lora"
 #: The first word of a name such as `split_train_val.py` or `merge_lora.py` says more than the later ones.
-_HELPER_NAME = re.compile(
+_HELPER_NAME = (
     r"(prepare|prep|preprocess|process|split|convert|download|fetch|upload|merge|export|build|make|create|gen|generate"
-    r"|tokenize|plot|check|wait|stop|clean|cleanup|monitor|notify|eval|evaluate|setup)(?![a-z])",
-    re.IGNORECASE,
+    r"|tokenize|plot|check|wait|stop|clean|cleanup|monitor|notify|eval|evaluate|setup)(?![a-z])"
 )
 _TRAINING_LIBRARIES = frozenset(("torch", "torch_npu", "mindspore", "accelerate", "deepspeed", "trl", "unsloth"))
 
@@ -64,11 +63,11 @@ def likelihood_of(command: Command) -> Likelihood:
     if not program:
         return Likelihood.OTHER
     name = program.rpartition("/")[2]
-    if _HELPER_NAME.match(name):
+    if re.match(_HELPER_NAME, name, re.IGNORECASE):
         return Likelihood.HELPER
     if job.trainer:
         return Likelihood.TRAINING
-    if _TRAINING_NAME.search(name):
+    if re.search(_TRAINING_NAME, name, re.IGNORECASE):
         return Likelihood.NAMED_FOR_TRAINING
     return (
         Likelihood.USES_FRAMEWORK

@@ -153,9 +153,11 @@ class Modules:
     def _entries(self, folder: str) -> dict[str, str]:
         if folder not in self._listings:
             names = reading.names(folder)
-            self._listings[folder] = {name: name for name in names if name.isidentifier()}
+            entries = {name: name for name in names if name.isidentifier()}
             for name in names:
-                stem = name.partition(".")[0]
-                if name.endswith((".py", ".pyc", ".so")) and not os.path.isfile(f"{folder}/{stem}/__init__.py"):
-                    self._listings[folder][stem] = name
+                if name.endswith((".py", ".pyc", ".so")):
+                    stem = name.partition(".")[0]
+                    is_package = entries.get(stem) == stem and os.path.isfile(f"{folder}/{stem}/__init__.py")
+                    entries[stem] = stem if is_package else name
+            self._listings[folder] = entries
         return self._listings[folder]

@@ -11,8 +11,8 @@ from functools import cached_property
 
 from preflight.messages.phrases import MIB
 
-_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\.|\w+\b)[\w.]*[ \t]+import\b|import[ \t]+([\w., \t]+))", re.MULTILINE)
-_STACK = re.compile(
+_IMPORT = r"^[ \t]*(?:from[ \t]+(\.|\w+\b)[\w.]*[ \t]+import\b|import[ \t]+([\w., \t]+))"
+_STACK = (
     "torch|torch_npu|torchvision|transformers|accelerate|datasets|evaluate|peft|trl|deepspeed|unsloth|bitsandbytes"
     "|flash_attn|cut_cross_entropy|liger_kernel|huggingface_hub|safetensors|numpy|pandas|sklearn|tqdm|yaml|wandb"
     # Python 3.9 cannot list its standard library.
@@ -39,7 +39,7 @@ class PythonSource:
         self.text = text
         self.imports = {
             name
-            for found in _IMPORT.finditer(text)
+            for found in re.finditer(_IMPORT, text, re.MULTILINE)
             for name in ([found[1]] if found[1] else re.findall(r"(?:^|,)\s*(\w+)", found[2]))
         }
         #: It imports only libraries that we know, so whatever it does to its flags is in this text.
@@ -47,7 +47,7 @@ class PythonSource:
 
     def imports_only_known(self, *further: str) -> bool:
         """Each import is of the standard library, a well-known one, or one of `further`."""
-        return bool(self.imports) and all(map(_STACK.fullmatch, self.imports - _STANDARD - {*further}))
+        return bool(self.imports) and all(re.fullmatch(_STACK, name) for name in self.imports - _STANDARD - {*further})
 
     @cached_property
     def tree(self) -> ast.Module | None:

@@ -22,7 +22,7 @@ _DECIDING = {
     "gloo": ("GLOO_SOCKET_IFNAME",),
 }
 #: Bridges of Docker and libvirt, and Kubernetes' interfaces for services. Their addresses recur on every host.
-_PRIVATE_TO_A_HOST = re.compile(r"docker(\d+|_gwbridge)|br-[0-9a-f]{12}|virbr\d+|kube-ipvs\d+|nodelocaldns")
+_PRIVATE_TO_A_HOST = r"docker(\d+|_gwbridge)|br-[0-9a-f]{12}|virbr\d+|kube-ipvs\d+|nodelocaldns"
 #: These open Gloo groups across the nodes, beside those of the devices.
 _ALSO_USE_GLOO = ("megatron", "verl", "vllm")
 
@@ -167,7 +167,7 @@ def _unreachable(s: Situation, network: Network, backend: str, choice: Choice) -
 def _may_be_reached(network: Network, interface: str) -> bool:
     address = network.interfaces[interface][0]
     is_local = is_loopback(address) or address.startswith(("169.254.", "fe80:"))
-    return not (is_local or _PRIVATE_TO_A_HOST.fullmatch(interface) or interface in network.without_carrier)
+    return not (is_local or re.fullmatch(_PRIVATE_TO_A_HOST, interface) or interface in network.without_carrier)
 
 
 def _hint(s: Situation, network: Network, variable: str) -> str:
