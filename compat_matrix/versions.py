@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.version import Version
-
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
 
 _ASCEND = r"(\d{1,4})\.(\d{1,4})(?:\.(rc|t)?(\d{1,4})(?:\.(\d{1,4}))?)?(?:([.-])(alpha|beta)\.?(\d{1,4}))?(?:\..*)?"
 
@@ -60,6 +59,8 @@ def ascend_older(version: str | None, than: str | None) -> bool:
 
 @cache
 def pep440(version: str | None) -> Version | None:
+    from packaging.version import Version
+
     try:
         return Version(version or "")
     except ValueError:  # InvalidVersion, or a number with more digits than int() takes.
@@ -67,7 +68,7 @@ def pep440(version: str | None) -> Version | None:
 
 
 class Comparisons:
-    """A memo of what `packaging` says of ranges and markers. Importing those parts of it is slow."""
+    """A memo of what `packaging` says of versions, ranges and markers. Importing it is slow."""
 
     def __init__(self) -> None:
         #: Results from an earlier check, and all that this process has used.
@@ -93,17 +94,22 @@ def _range(wanted: str) -> SpecifierSet:
 @cache
 def satisfies(version: str | None, wanted: str, *, strictly: bool = False) -> bool | None:
     """Unless `strictly`, a nightly or a vendor's pre-release counts as the release that it leads to."""
-    parsed = pep440(version)
-    if parsed is None:
-        return None
-    compared = Version(parsed.base_version) if parsed.is_prerelease and not strictly else parsed
-    return COMPARISONS.result((version, wanted, strictly), lambda: _range(wanted).contains(compared, prereleases=True))
+
+    def contains() -> bool:
+        parsed = pep440(version)
+        assert parsed
+        compared = parsed.base_version if parsed.is_prerelease and not strictly else parsed
+        return _range(wanted).contains(compared, prereleases=True)
+
+    parses = COMPARISONS.result(("parses", version), lambda: pep440(version) is not None)
+    return COMPARISONS.result((version, wanted, strictly), contains) if parses else None
 
 
 def is_final(version: str | None) -> bool:
     """False for a development build, which is any commit on the way to its number."""
-    parsed = pep440(version)
-    return parsed is not None and not parsed.is_prerelease
+    return COMPARISONS.result(
+        ("final", version), lambda: (parsed := pep440(version)) is not None and not parsed.is_prerelease
+    )
 
 
 def public(version: str | None) -> str:

@@ -8,11 +8,11 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from preflight import probes
 from preflight.collect import cache, reading
 from preflight.collect.last_check import prepared_cache
 from preflight.errors import UsageError
@@ -21,7 +21,6 @@ from preflight.findings import Finding, Status
 from preflight.messages import ENGLISH, current_language, in_each, in_language, tr
 from preflight.messages.masking import Masker
 from preflight.messages.phrases import our_bug
-from preflight.probes import built_in
 from preflight.report import Report
 from preflight.settings import Settings, waivers
 
@@ -193,7 +192,7 @@ def observe(
         settings.policy.matrix,
         only_rehearses=settings.rehearse and not starts_here,
     )
-    snapshot, job_env, command = gather(invocation, masker, progress, partial(_import_ahead, settings))
+    snapshot, job_env, command = gather(invocation, masker, progress, _needed_later(argv, settings))
     if settings.rehearse:
         from preflight.rehearsal.rehearse import Request, rehearse
 
@@ -214,11 +213,14 @@ def observe(
     return Observed(snapshot, masker, hosts, remembered.folder)
 
 
-def _import_ahead(settings: Settings) -> None:
-    built_in()
-    import_module("preflight.report.summary")
+def _needed_later(argv: Sequence[str], settings: Settings) -> Iterator[str]:
+    """Modules that the check will probably import, the surest first."""
+    yield from probes.MODULES
+    yield from ("preflight.report.summary", "preflight.probes.engine.judge")
     if settings.rehearse:
-        import_module("preflight.rehearsal.rehearse")
+        yield "preflight.rehearsal.rehearse"
+    if argv:
+        yield from ("preflight.collect.model", "preflight.collect.datasets.reader", "preflight.probes.fit.host_memory")
 
 
 def situation_of(snapshot: Snapshot, settings: Settings) -> Situation:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple, TypeVar
 
 from compat_matrix import Matrix
@@ -71,12 +72,12 @@ class Gathered(NamedTuple):
 
 
 def gather(
-    invocation: Invocation, masker: Masker, progress: Callable[[str], None], meanwhile: Callable[[], None]
+    invocation: Invocation, masker: Masker, progress: Callable[[str], None], needed_later: Iterable[str]
 ) -> Gathered:
-    """`meanwhile` is other work, which is done while the first child processes answer."""
+    """The modules in `needed_later` are imported for as long as the job's Python takes to answer."""
     gathering = _Gathering(invocation, masker, progress)
     try:
-        return gathering.snapshot(meanwhile)
+        return gathering.snapshot(needed_later)
     finally:
         gathering.children.close()
         gathering.driver_children.close()
@@ -126,7 +127,7 @@ class _Gathering:
     def do(self, name: str, work: Callable[[], T], fallback: T) -> T:
         return self.start(name, work, fallback).result()
 
-    def snapshot(self, meanwhile: Callable[[], None]) -> Gathered:
+    def snapshot(self, needed_later: Iterable[str]) -> Gathered:
         # First whatever needs only the launch's own variables.
         script = self.script()
         command, others = workers.under_python_switches(script.commands[0]), script.commands[1:_MOST_LAUNCHES]
@@ -140,7 +141,10 @@ class _Gathering:
             "ascend", lambda children, wait: ascend.ask(found.ascend, children, outer, wait), found.ascend
         )
         log = self.kernel_log(found)
-        meanwhile()
+        for module in needed_later:
+            if packages.ends_by(0):
+                break
+            import_module(module)
 
         # The installed versions decide how the launch is read, and that decides the workers' variables.
         known = packages.result()

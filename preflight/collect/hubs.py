@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from string import Template
 
 from preflight.collect import reading, weights
 from preflight.facts.paths import Hub, ModelName
@@ -22,6 +21,8 @@ def cached_folder(model: ModelName, env: Mapping[str, str]) -> str | None:
 
 
 def _hugging_face(name: str, cache_dir: str | None, env: Mapping[str, str]) -> Iterator[str]:
+    from string import Template  # A model in a folder of its own does not pay for this import.
+
     # huggingface_hub/constants.py, which expands variables; transformers 4 also honours TRANSFORMERS_CACHE.
     home = env.get("HF_HOME") or f"{env.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
     root = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"

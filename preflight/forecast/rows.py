@@ -54,7 +54,8 @@ def _kept(rows: Sequence[RowLength], batching: Batching, share: float) -> list[R
     limit = batching.limit or math.inf
     # An estimated row may be as much longer as it may be shorter.
     kept = (row for row in rows if not (batching.drops_long_rows and row.longer > limit * share))
-    return [_cut(RowLength(*(int(number * share) for number in row)), limit) for row in kept]
+    scaled = kept if share == 1 else (RowLength(*(int(number * share) for number in row)) for row in kept)
+    return [_cut(row, limit) for row in scaled]
 
 
 def _cut(row: RowLength, limit: float) -> RowLength:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from preflight.probes.probe import Probe
 
 # In the order of the report: a cause comes before what it explains.
-_MODULES = (
+_SUBJECTS = (
     "nvidia.driver",
     "ascend.driver",
     "image",
@@ -56,6 +56,7 @@ _MODULES = (
     "required",
     "policy",
 )
+MODULES = tuple(f"{__name__}.{name}" for name in _SUBJECTS)
 
 
 @cache
@@ -63,7 +64,7 @@ def built_in() -> dict[str, Probe]:
     """preflight's own probes, by id. They are imported late, so that a check can do that while it waits."""
     from preflight.probes.probe import REGISTRY
 
-    places = {import_module(f"{__name__}.{name}").__name__: place for place, name in enumerate(_MODULES)}
+    places = {import_module(name).__name__: place for place, name in enumerate(MODULES)}
 
     def place_of(probe: Probe) -> int:
         """That of its module, or of the package that its module is in. -1 for a site's probe."""

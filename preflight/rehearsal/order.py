@@ -1,15 +1,13 @@
 """What one attempt changes in the job. The hooks in the job's processes read it as JSON."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from preflight.facts.rehearsal import DEVICE_PACKAGES
 
 
 class Order(NamedTuple):
     #: "cuda" or "npu", where the attempt runs on a device.
-    device: str | None = None
+    device: Optional[str] = None
     #: The job is written for a device, and what only a device can do is set aside.
     device_is_missing: bool = False
     weights_are_optional: bool = False
@@ -30,17 +28,17 @@ class Order(NamedTuple):
     #: Tokens in a batch, which is also made smaller. 0 leaves batches as they are.
     tokens: int = 256
     #: None lets the job run to its own end, with its own batch sizes.
-    steps: int | None = 2
+    steps: Optional[int] = 2
     #: Later steps under a Trainer leave out the forward and backward pass. None leaves it out of no step.
-    computed_steps: int | None = None
+    computed_steps: Optional[int] = None
     #: Evaluation and generation are cut short.
     cuts_evaluation: bool = True
     #: The checkpoint that the attempt saves is loaded again.
     reloads: bool = True
 
     #: Ranks on this node. None leaves them as they are.
-    most_ranks: int | None = 2
+    most_ranks: Optional[int] = 2
     several_ranks: bool = False
     #: The real job's ranks on all nodes, where that is known.
-    world: int | None = None
+    world: Optional[int] = None
     device_packages: tuple[str, ...] = DEVICE_PACKAGES
