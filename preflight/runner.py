@@ -220,7 +220,7 @@ def _needed_later(argv: Sequence[str], settings: Settings) -> Iterator[str]:
     if settings.rehearse:
         yield "preflight.rehearsal.rehearse"
     if argv:
-        yield from ("preflight.collect.model", "preflight.collect.datasets.reader", "preflight.probes.fit.host_memory")
+        yield from ("preflight.forecast.floor", "preflight.forecast.estimate", "preflight.report.forecast")
 
 
 def situation_of(snapshot: Snapshot, settings: Settings) -> Situation:

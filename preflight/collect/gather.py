@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from compat_matrix import Matrix
 from preflight import launch
@@ -72,15 +72,21 @@ class Gathered(NamedTuple):
 
 
 def gather(
-    invocation: Invocation, masker: Masker, progress: Callable[[str], None], needed_later: Iterable[str]
+    invocation: Invocation, masker: Masker, progress: Callable[[str], None], needed_later: Iterator[str]
 ) -> Gathered:
-    """The modules in `needed_later` are imported for as long as the job's Python takes to answer."""
+    """The modules in `needed_later` are imported while the job's Python and the drivers answer."""
     gathering = _Gathering(invocation, masker, progress)
     try:
         return gathering.snapshot(needed_later)
     finally:
         gathering.children.close()
         gathering.driver_children.close()
+
+
+def _import_during(tasks: Sequence[Task[Any]], modules: Iterator[str]) -> None:
+    """Stops when the tasks have ended, so that a module which turns out not to be needed costs little."""
+    while not all(task.has_ended for task in tasks) and (module := next(modules, None)):
+        import_module(module)
 
 
 class _Gathering:
@@ -127,7 +133,7 @@ class _Gathering:
     def do(self, name: str, work: Callable[[], T], fallback: T) -> T:
         return self.start(name, work, fallback).result()
 
-    def snapshot(self, needed_later: Iterable[str]) -> Gathered:
+    def snapshot(self, needed_later: Iterator[str]) -> Gathered:
         # First whatever needs only the launch's own variables.
         script = self.script()
         command, others = workers.under_python_switches(script.commands[0]), script.commands[1:_MOST_LAUNCHES]
@@ -141,10 +147,7 @@ class _Gathering:
             "ascend", lambda children, wait: ascend.ask(found.ascend, children, outer, wait), found.ascend
         )
         log = self.kernel_log(found)
-        for module in needed_later:
-            if packages.ends_by(0):
-                break
-            import_module(module)
+        _import_during([packages], needed_later)
 
         # The installed versions decide how the launch is read, and that decides the workers' variables.
         known = packages.result()
@@ -203,6 +206,7 @@ class _Gathering:
             after_driver=vendor is Vendor.ASCEND,
         )
         self.progress(tr("Asking the driver"))
+        _import_during([nvml, cuda, npus], needed_later)
         needed = not (job.cpu_only or job.elsewhere) and (job.needs_accelerator or plan.needs & {*catalogue.FRAMEWORKS})
         silence = drivers.wait(
             cuda.began + self.seconds, bool(needed), lambda: self.progress(tr("Still waiting for the driver"))

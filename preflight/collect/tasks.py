@@ -31,9 +31,13 @@ class Task(Generic[T]):
         except Exception as error:
             self._gaps[self._name] = Gap(error=located(error))
 
+    @property
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
+
     def ends_by(self, deadline: float) -> bool:
         self._thread.join(deadline - time.monotonic())
-        return not self._thread.is_alive()
+        return self.has_ended
 
     def result(self) -> T:
         self._thread.join(self._deadline - time.monotonic())

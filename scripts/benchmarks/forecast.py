@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from benchmarks.harness import Bench, medians, show
 from tests.fakes.drivers import Gpu, nvidia_driver
 
@@ -14,6 +16,8 @@ from preflight.probes import built_in
 from preflight.probes.engine.situation import Situation
 import preflight.report.summary
 s, fit = Situation(snapshots.load(sys.argv[1])), built_in()["device.fit"]
+if sys.argv[3] == "ahead":  # As a check does while it waits for the driver.
+    import preflight.report.forecast
 began = time.thread_time()
 verdicts = list(fit.judge(s))
 from preflight.report import forecast
@@ -33,10 +37,11 @@ def measure(bench: Bench) -> None:
         snapshot = bench.run([bench.preflight, "snapshot", "--quick", "--", *launch], **variables).stdout
         (bench.scratch / "snapshot.json").write_text(snapshot)
 
-        def timer(status: str = status) -> float:
-            done = bench.run([bench.python, "-c", TIMED, "snapshot.json", status])
+        def timer(imports: str, status: str = status) -> float:
+            done = bench.run([bench.python, "-c", TIMED, "snapshot.json", status, imports])
             if done.returncode:
                 raise SystemExit(done.stderr)
             return float(done.stdout)
 
-        show(name, f"{medians({name: timer})[name] * 1000:.1f} ms of CPU")
+        whole, rest = medians({imports: partial(timer, imports) for imports in ("late", "ahead")}).values()
+        show(name, f"{whole * 1000:.1f} ms of CPU, {rest * 1000:.1f} ms of it after the driver's answer")
