@@ -25,6 +25,7 @@ from preflight.report import Report
 from preflight.settings import Settings, waivers
 
 if TYPE_CHECKING:
+    from preflight.facts.job import Job
     from preflight.facts.snapshot import Snapshot
     from preflight.image.hosts import Host
     from preflight.probes.engine.situation import Situation
@@ -192,7 +193,7 @@ def observe(
         settings.policy.matrix,
         only_rehearses=settings.rehearse and not starts_here,
     )
-    snapshot, job_env, command = gather(invocation, masker, progress, _needed_later(argv, settings))
+    snapshot, job_env, command = gather(invocation, masker, progress, partial(_needed_later, settings))
     if settings.rehearse:
         from preflight.rehearsal.rehearse import Request, rehearse
 
@@ -213,13 +214,12 @@ def observe(
     return Observed(snapshot, masker, hosts, remembered.folder)
 
 
-def _needed_later(argv: Sequence[str], settings: Settings) -> Iterator[str]:
-    """Modules that the check will probably import, the surest first."""
+def _needed_later(settings: Settings, job: Job) -> Iterator[str]:
     yield from probes.MODULES
     yield from ("preflight.report.summary", "preflight.probes.engine.judge")
     if settings.rehearse:
         yield "preflight.rehearsal.rehearse"
-    if argv:
+    if job.model:
         yield from ("preflight.forecast.floor", "preflight.forecast.estimate", "preflight.report.forecast")
 
 

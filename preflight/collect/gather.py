@@ -38,6 +38,8 @@ from preflight.messages.phrases import GIB, listed
 from preflight.shell.command import Command, Reading
 
 T = TypeVar("T")
+#: Names the modules that the rest of this job's check will import.
+NeededLater = Callable[[Job], Iterator[str]]
 
 DRIVER_SECONDS, IMPORT_SECONDS, DATA_SECONDS = 30, 180, 90
 #: Importing torch takes 0.5 GiB or more, and we must not be what gets another process killed.
@@ -72,9 +74,9 @@ class Gathered(NamedTuple):
 
 
 def gather(
-    invocation: Invocation, masker: Masker, progress: Callable[[str], None], needed_later: Iterator[str]
+    invocation: Invocation, masker: Masker, progress: Callable[[str], None], needed_later: NeededLater
 ) -> Gathered:
-    """The modules in `needed_later` are imported while the job's Python and the drivers answer."""
+    """The modules that are `needed_later` are imported while the job's Python and the drivers answer."""
     gathering = _Gathering(invocation, masker, progress)
     try:
         return gathering.snapshot(needed_later)
@@ -84,7 +86,7 @@ def gather(
 
 
 def _import_during(tasks: Sequence[Task[Any]], modules: Iterator[str]) -> None:
-    """Stops when the tasks have ended, so that a module which turns out not to be needed costs little."""
+    """Stops when the tasks have ended, since the collectors that follow them should not wait for these imports."""
     while not all(task.has_ended for task in tasks) and (module := next(modules, None)):
         import_module(module)
 
@@ -133,7 +135,7 @@ class _Gathering:
     def do(self, name: str, work: Callable[[], T], fallback: T) -> T:
         return self.start(name, work, fallback).result()
 
-    def snapshot(self, needed_later: Iterator[str]) -> Gathered:
+    def snapshot(self, needed_later: NeededLater) -> Gathered:
         # First whatever needs only the launch's own variables.
         script = self.script()
         command, others = workers.under_python_switches(script.commands[0]), script.commands[1:_MOST_LAUNCHES]
@@ -147,7 +149,7 @@ class _Gathering:
             "ascend", lambda children, wait: ascend.ask(found.ascend, children, outer, wait), found.ascend
         )
         log = self.kernel_log(found)
-        _import_during([packages], needed_later)
+        _import_during([packages], needed_later(Job()))
 
         # The installed versions decide how the launch is read, and that decides the workers' variables.
         known = packages.result()
@@ -206,7 +208,7 @@ class _Gathering:
             after_driver=vendor is Vendor.ASCEND,
         )
         self.progress(tr("Asking the driver"))
-        _import_during([nvml, cuda, npus], needed_later)
+        _import_during([nvml, cuda, npus], needed_later(job))
         needed = not (job.cpu_only or job.elsewhere) and (job.needs_accelerator or plan.needs & {*catalogue.FRAMEWORKS})
         silence = drivers.wait(
             cuda.began + self.seconds, bool(needed), lambda: self.progress(tr("Still waiting for the driver"))

@@ -249,7 +249,7 @@ def test_a_plain_check_imports_no_more_than_it_needs(workspace):
 def test_a_repeat_check_remembers_how_versions_compare(workspace):
     workspace.install_torch()
     workspace.install("torchvision", "0.1.0", requires=["torch==1.0.0"])
-    code = "import sys, preflight; print(preflight.check(quick=True).status, 'packaging.specifiers' in sys.modules)"
+    code = "import sys, preflight; print(preflight.check(quick=True).status, 'packaging' in sys.modules)"
     first, _, third = (
         subprocess.check_output([sys.executable, "-c", code], env=workspace.env, cwd=workspace.cwd, text=True).split()
         for _ in range(3)
