@@ -136,8 +136,8 @@ def test_the_child_does_not_answer_for_another_working_folder(tmp_path, large):
 
 @pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.999])
 def test_an_entry_that_was_cut_short_is_a_miss(tmp_path, large, share):
-    entry = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
-    os.truncate(entry, int(entry.stat().st_size * share))
+    entry = Cache(str(tmp_path / "cache"))._path("key")
+    os.truncate(entry, int(os.path.getsize(entry) * share))
     assert large()[0] is None
 
 
