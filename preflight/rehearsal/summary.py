@@ -111,9 +111,11 @@ def _measurements(series: Series) -> Iterator[Measurement]:
 def inputs(series: Series) -> tuple[list[str], list[str]]:
     """The files that the job read or looked for in vain, and the folders that it listed.
 
-    What it also wrote, such as its output folder, is no input: the real job will change that.
+    What it also wrote, such as its output folder, is no input: the real job will change that. Nor is bytecode, which
+    follows its source.
     """
     attempt = series.decisive
-    paths = sorted({path for event in attempt.all("read") for path in event["files"]} - attempt.written)
+    read = {path for event in attempt.all("read") for path in event["files"]} - attempt.written
+    paths = sorted(path for path in read if "/__pycache__" not in path)
     files = [path for path in paths if os.path.isfile(path) or not os.path.exists(path)]
     return files, [path for path in paths if os.path.isdir(path)]

@@ -267,6 +267,21 @@ def test_a_success_is_remembered_until_something_changes(w, change):
     assert not is_remembered()
 
 
+def test_a_success_outlasts_the_bytecode_that_the_real_job_writes(w):
+    def message():
+        w.settle()
+        return found(w.check("python", "train.py", rehearse=True, quick=True), "rehearsal.run").message
+
+    # As transformers walks its own folders.
+    w.write("train.py", f"import os\nlist(os.walk('models'))\n{TRAINS}")
+    for name in ("models/llama.py", "models/qwen.py"):
+        w.write(name)
+    subprocess.run([w.python, "-m", "py_compile", "models/llama.py"], cwd=w.cwd, check=True)
+    assert "is remembered" not in message()
+    subprocess.run([w.python, "-m", "py_compile", "models/qwen.py"], cwd=w.cwd, check=True)
+    assert "is remembered" in message()
+
+
 def test_a_success_is_forgotten_when_a_file_of_the_import_changes(w):
     def message(**settings):
         w.settle()
