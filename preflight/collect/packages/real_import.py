@@ -191,6 +191,7 @@ class RealImport(NamedTuple):
             folder for name in ("LD_LIBRARY_PATH", "PATH") for folder in reading.folders_of(self.python.env, name)
         )
         # A log or a checkpoint that appears in the user's folders changes nothing; the key has their modules.
+        # Nor does the bytecode that Python writes.
         listed = {*folders, *sites, *filter(os.path.isabs, searched)} - {*self.modules.user_folders, self._cwd(), "."}
         dependencies = _Dependencies(" ".join(facts["variables"]), facts["sought"])
         self.cache.remember(
@@ -198,7 +199,7 @@ class RealImport(NamedTuple):
             result,
             list(dict.fromkeys([*files, os.path.realpath(self.python.path), *_LOADER_FILES, *records])),
             began,
-            folders=sorted(listed),
+            folders=sorted(folder for folder in listed if not folder.endswith("/__pycache__")),
             looked_for=looked_for,
             made=made,
             cwd=self._cwd(),
