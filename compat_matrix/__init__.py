@@ -1,5 +1,5 @@
 """Which versions go together: TOML tables, their loader, and the order of versions that are not PEP 440."""
 
-from compat_matrix.loader import TABLES, Matrix
+from compat_matrix.loader import Matrix
 
-__all__ = ["TABLES", "Matrix"]
+__all__ = ["Matrix"]

@@ -1,4 +1,7 @@
-"""Reads a table when it is first asked for, since a check needs only a few."""
+"""Reads a table when it is first asked for, since a check needs only a few.
+
+The classes of the rows are imported late too: the settings need this module, and a check starts its work after those.
+"""
 
 from __future__ import annotations
 
@@ -10,46 +13,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from compat_matrix import rows
-
 Row = TypeVar("Row")
-
-TABLES: dict[str, type[Any]] = {
-    "gpus": rows.Gpu,
-    "npus": rows.Npu,
-    "features": rows.Feature,
-    "variable_values": rows.VariableValue,
-    "cuda_driver": rows.CudaDriver,
-    "cuda_toolkit": rows.CudaToolkit,
-    "torch_builds": rows.TorchWheel,
-    "companions": rows.Companion,
-    "xid": rows.Xid,
-    "torch_npu": rows.TorchNpu,
-    "torch_npu_cann": rows.TorchNpuCann,
-    "torch_npu_chips": rows.TorchNpuChip,
-    "cann_driver": rows.CannDriver,
-    "cann_python": rows.CannPython,
-    "mindspore": rows.MindSpore,
-    "mindformers": rows.MindFormers,
-    "mindspeed_llm": rows.MindSpeedLlm,
-    "runtime_needs": rows.RuntimeNeeds,
-    "bad_pairs": rows.BadPair,
-    "allocator_keys": rows.AllocatorKey,
-    "model_types": rows.ModelTypes,
-    "releases": rows.Release,
-    "tool_releases": rows.ToolRelease,
-    "setting_needs": rows.SettingNeeds,
-    "tool_flags": rows.ToolFlag,
-    "transformers_rules": rows.TransformersRule,
-    "swift_rules": rows.SwiftRule,
-    "swift_rlhf_rules": rows.SwiftRlhfRule,
-    "swift_megatron_rules": rows.SwiftMegatronRule,
-    "llamafactory_rules": rows.LlamaFactoryRule,
-    "megatron_rules": rows.MegatronRule,
-    "coded_rules": rows.CodedRule,
-    "known_models": rows.KnownModel,
-}
-_NAMES = {kind: name for name, kind in TABLES.items()}
 
 
 class Matrix:
@@ -60,9 +24,9 @@ class Matrix:
         """
         self.site_rows: dict[str, tuple[Any, ...]] = {}
         if site:
-            from compat_matrix import schema  # A check without such rows does not pay for this import.
+            from compat_matrix import rows, schema  # A check without such rows does not pay for this import.
 
-            self.site_rows = schema.site_rows(site, TABLES)
+            self.site_rows = schema.site_rows(site, rows.TABLES)
 
     def over(self, weaker: Matrix) -> Matrix:
         """With the rows of a weaker settings file too, but for those that have the key of one of these."""
@@ -78,7 +42,9 @@ class Matrix:
         return both
 
     def rows(self, kind: type[Row]) -> tuple[Row, ...]:
-        name = _NAMES[kind]
+        from compat_matrix.rows import TABLE_NAMES
+
+        name = TABLE_NAMES[kind]
         if name not in self.site_rows:
             return _load(name)
         from compat_matrix.schema import key
@@ -130,6 +96,8 @@ def parse_table(name: str, text: str) -> tuple[Any, ...]:
 
 
 def _rows(name: str, table: Mapping[str, Any]) -> tuple[Any, ...]:
+    from compat_matrix.rows import TABLES
+
     # A source that many rows share is written once, under [sources].
     sources = table.get("sources", {})
     return tuple(

@@ -6,7 +6,7 @@ Every row has the same three: `level` ("enforced" upstream, or only "advised"), 
 import datetime
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Optional
+from typing import Any, NamedTuple, Optional
 
 ENFORCED, ADVISED = "enforced", "advised"
 PROCESSORS = ("x86_64", "aarch64")
@@ -356,3 +356,41 @@ class LlamaFactoryRule(TrainerRule):
 
 class MegatronRule(TrainerRule):
     package = "megatron-core"
+
+
+TABLES: dict[str, type[Any]] = {
+    "gpus": Gpu,
+    "npus": Npu,
+    "features": Feature,
+    "variable_values": VariableValue,
+    "cuda_driver": CudaDriver,
+    "cuda_toolkit": CudaToolkit,
+    "torch_builds": TorchWheel,
+    "companions": Companion,
+    "xid": Xid,
+    "torch_npu": TorchNpu,
+    "torch_npu_cann": TorchNpuCann,
+    "torch_npu_chips": TorchNpuChip,
+    "cann_driver": CannDriver,
+    "cann_python": CannPython,
+    "mindspore": MindSpore,
+    "mindformers": MindFormers,
+    "mindspeed_llm": MindSpeedLlm,
+    "runtime_needs": RuntimeNeeds,
+    "bad_pairs": BadPair,
+    "allocator_keys": AllocatorKey,
+    "model_types": ModelTypes,
+    "releases": Release,
+    "tool_releases": ToolRelease,
+    "setting_needs": SettingNeeds,
+    "tool_flags": ToolFlag,
+    "transformers_rules": TransformersRule,
+    "swift_rules": SwiftRule,
+    "swift_rlhf_rules": SwiftRlhfRule,
+    "swift_megatron_rules": SwiftMegatronRule,
+    "llamafactory_rules": LlamaFactoryRule,
+    "megatron_rules": MegatronRule,
+    "coded_rules": CodedRule,
+    "known_models": KnownModel,
+}
+TABLE_NAMES = {kind: name for name, kind in TABLES.items()}

@@ -27,7 +27,7 @@ def probes(flags: Flags, ids: list[str]) -> int:
 
 
 def matrix(flags: Flags, names: list[str]) -> int:
-    from compat_matrix import TABLES
+    from compat_matrix.rows import TABLES
     from compat_matrix.subjects import about, subjects
     from compat_matrix.versions import normalised
     from preflight.report import reference

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from compat_matrix.loader import TABLES, path_of
+from compat_matrix.loader import path_of
+from compat_matrix.rows import TABLES
 from preflight.collect.cache import Cache, digest
 from preflight.messages import current_language
 from preflight.probes.engine.situation import Situation

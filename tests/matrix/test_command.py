@@ -1,6 +1,7 @@
 import pytest
 
-from compat_matrix import TABLES, Matrix
+from compat_matrix import Matrix
+from compat_matrix.rows import TABLES
 
 
 def test_the_date_comes_first_and_each_table_follows(workspace):

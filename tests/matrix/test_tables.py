@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from compat_matrix import TABLES, Matrix, schema
+from compat_matrix import Matrix, schema
 from compat_matrix.loader import parse_toml, path_of
 from compat_matrix.rows import (
+    TABLES,
     BadPair,
     CannDriver,
     Companion,

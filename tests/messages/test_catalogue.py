@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from babel.messages.mofile import read_mo
 
-from compat_matrix.loader import TABLES, Matrix
-from compat_matrix.rows import TEXT_COLUMNS
+from compat_matrix.loader import Matrix
+from compat_matrix.rows import TABLES, TEXT_COLUMNS
 from preflight.messages.masking import Masker
 
 ROOT = Path(__file__).parents[2]
