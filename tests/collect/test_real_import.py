@@ -188,6 +188,15 @@ def test_it_is_forgotten_when_anything_that_the_import_looked_at_changes(workspa
     assert workspace.check().summary.imports == "real"
 
 
+def test_it_outlasts_new_bytecode_in_a_folder_that_the_import_listed(workspace):
+    workspace.install_torch(code="import os\nos.listdir(os.path.dirname(__file__) + '/__pycache__')")
+    workspace.write(workspace.site / "torch/__pycache__/old.pyc")
+    workspace.settle()
+    assert workspace.check().summary.imports == "real"
+    workspace.write(workspace.site / "torch/__pycache__/new.pyc")
+    assert workspace.check().summary.imports == "remembered"
+
+
 def test_launches_that_take_turns_each_keep_their_import(remembered):
     turns = [remembered.check(env={"FAKE_SWITCH": value}).summary.imports for value in "abcabc"]
     assert turns == ["real"] * 3 + ["remembered"] * 3
