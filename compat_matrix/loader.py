@@ -1,6 +1,6 @@
 """Reads a table when it is first asked for, since a check needs only a few.
 
-The classes of the rows are imported late too: the settings need this module, and a check starts its work after those.
+`compat_matrix.rows` is slow to import, so the functions import it: reading the settings need not wait for it.
 """
 
 from __future__ import annotations
